@@ -1,0 +1,325 @@
+//! Diverts one thread's work for a stream into a CUDA graph.
+//!
+//! The work is captured on a private stream, so other threads, allocations and planning go on
+//! using the real one. Each step depends only on the earlier steps whose memory it shares.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::{ptr, slice};
+
+use cudnn_sys::cuda as sys;
+use fixedbitset::FixedBitSet;
+
+use super::{Allocation, KeepAlive, Lease, Owner, Stream};
+use crate::error::{ensure, report};
+use crate::ffi::cuda;
+use crate::{Error, Result};
+
+/// The most launches in one recording. Finding their order takes quadratic time.
+const MAX_STEPS: usize = 20_000;
+
+thread_local! {
+    static ACTIVE: Cell<Option<Box<Capture>>> = const { Cell::new(None) };
+}
+
+/// Memory that a step reads or writes.
+pub(crate) struct Touch<'a> {
+    name: &'a str,
+    bytes: Range<u64>,
+    writes: bool,
+    owner: Option<&'a dyn KeepAlive>,
+}
+
+impl<'a> Touch<'a> {
+    pub fn new(name: &'a str, lease: &Lease<'a>, bytes: usize, writes: bool) -> Self {
+        Self {
+            name,
+            bytes: lease.address..lease.address + bytes as u64,
+            writes,
+            owner: lease.owner,
+        }
+    }
+}
+
+struct Step {
+    /// Byte ranges, and whether each is written.
+    touches: Vec<(Range<u64>, bool)>,
+    /// The graph nodes that end the step.
+    ends: Vec<sys::CUgraphNode>,
+    /// This step and every one that it follows.
+    lineage: FixedBitSet,
+}
+
+pub(crate) struct Capture {
+    recorded: Stream,
+    private: Stream,
+    capturing: bool,
+    steps: Vec<Step>,
+    /// Each workspace, and the last step to use it.
+    workspaces: Vec<(Allocation, usize)>,
+    owners: Vec<Owner>,
+    /// A step that failed half-way leaves nodes that must never run.
+    failure: Option<Error>,
+}
+
+/// This thread's capture, taken out of its slot until this is dropped.
+pub(crate) struct Borrowed(Option<Box<Capture>>);
+
+impl Borrowed {
+    /// While the result lives, work goes to the streams themselves.
+    #[inline]
+    pub fn take() -> Self {
+        Self(ACTIVE.try_with(Cell::take).ok().flatten())
+    }
+
+    /// The capture, if it records `stream`. Work for another stream would not be replayed.
+    #[inline]
+    pub fn of(&mut self, stream: &Stream) -> Result<Option<&mut Capture>> {
+        let Some(capture) = self.0.as_deref_mut() else { return Ok(None) };
+        let recorded = &capture.recorded;
+        ensure!(recorded == stream, "record", "{stream:?} was used while recording {recorded:?}");
+        Ok(Some(capture))
+    }
+}
+
+impl Drop for Borrowed {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            ACTIVE.set(self.0.take());
+        }
+    }
+}
+
+/// Fails if this thread is recording `stream`, for what a replay could not repeat.
+pub(crate) fn refuse(stream: &Stream, operation: &'static str) -> Result<()> {
+    let recording = Borrowed::take().0.as_ref().is_some_and(|capture| capture.recorded == *stream);
+    ensure!(!recording, operation, "this cannot be recorded; do it before or after `record`");
+    Ok(())
+}
+
+/// Runs `work` with the stream to queue on: `stream` itself, or its stand-in while recording.
+pub(super) fn submit<const N: usize>(
+    stream: &Stream,
+    touches: [Touch<'_>; N],
+    work: impl FnOnce(sys::CUstream) -> Result<()>,
+) -> Result<()> {
+    if touches.iter().all(|touch| touch.bytes.is_empty()) {
+        return Ok(());
+    }
+    match Borrowed::take().of(stream)? {
+        Some(capture) => capture.step(touches, 0, None, |raw, _| work(raw)),
+        None => work(stream.as_raw()),
+    }
+}
+
+/// Captures what `body` queues on `stream` from this thread.
+pub(crate) fn record(stream: &Stream, body: impl FnOnce()) -> Result<Captured> {
+    /// Empties the slot, also when `body` panics.
+    struct Slot;
+    impl Drop for Slot {
+        fn drop(&mut self) {
+            ACTIVE.take();
+        }
+    }
+
+    ensure!(Borrowed::take().0.is_none(), "record", "this thread is already recording");
+    let capture = Box::new(Capture::begin(stream)?);
+    let ended = || Error::invalid("record", "the thread is ending");
+    ACTIVE.try_with(|slot| slot.set(Some(capture))).map_err(|_| ended())?;
+    let _slot = Slot;
+    body();
+    ACTIVE.take().ok_or_else(ended)?.finish()
+}
+
+impl Capture {
+    fn begin(stream: &Stream) -> Result<Self> {
+        let _context = stream.enter()?;
+        let private = Stream::new(stream.device())?;
+        // SAFETY: the stream is live, and nothing else knows it.
+        unsafe {
+            cuda!(cuStreamBeginCapture_v2(private.as_raw(), sys::CU_STREAM_CAPTURE_MODE_RELAXED))
+        }?;
+        Ok(Self {
+            recorded: stream.clone(),
+            private,
+            capturing: true,
+            steps: Vec::new(),
+            workspaces: Vec::new(),
+            owners: Vec::new(),
+            failure: None,
+        })
+    }
+
+    /// Captures `work`, which gets a stream and the address of `workspace` bytes. `holder` is
+    /// whatever owns the kernels that it launches. The context must be current.
+    pub fn step<'a>(
+        &mut self,
+        touches: impl IntoIterator<Item = Touch<'a>>,
+        workspace: usize,
+        holder: Option<Owner>,
+        work: impl FnOnce(sys::CUstream, u64) -> Result<()>,
+    ) -> Result<()> {
+        let index = self.steps.len();
+        ensure!(index < MAX_STEPS, "record", "a replay holds at most {MAX_STEPS} launches");
+        let mut step = Step { touches: Vec::new(), ends: Vec::new(), lineage: FixedBitSet::new() };
+        for touch in touches.into_iter().filter(|touch| !touch.bytes.is_empty()) {
+            let owner = touch.owner.ok_or_else(|| {
+                Error::tensor(
+                    "record",
+                    touch.name,
+                    "memory that a replay can keep alive",
+                    "borrowed memory",
+                )
+            })?;
+            self.owners.push(owner.keep_alive());
+            step.touches.push((touch.bytes, touch.writes));
+        }
+        self.owners.extend(holder);
+
+        let mut after = Vec::new();
+        for (position, earlier) in self.steps.iter().enumerate().rev() {
+            if !step.lineage.contains(position) && step.conflicts_with(earlier) {
+                step.lineage.union_with(&earlier.lineage);
+                after.extend(&earlier.ends);
+            }
+        }
+        let workspace = self.workspace(workspace, &step.lineage)?;
+        step.lineage.grow_and_insert(index);
+        let raw = self.private.as_raw();
+        let ends = self.capture_after(&mut after, || work(raw, workspace));
+        step.ends = ends.inspect_err(|error| self.failure = Some(error.clone()))?;
+        self.steps.push(step);
+        Ok(())
+    }
+
+    /// A workspace that no step running beside the next one uses.
+    fn workspace(&mut self, bytes: usize, follows: &FixedBitSet) -> Result<u64> {
+        if bytes == 0 {
+            return Ok(0);
+        }
+        let next = self.steps.len();
+        let idle = self.workspaces.iter_mut().filter(|(_, user)| follows.contains(*user));
+        let large_enough = idle.filter(|(memory, _)| memory.bytes() >= bytes);
+        if let Some((memory, user)) = large_enough.min_by_key(|(memory, _)| memory.bytes()) {
+            *user = next;
+            return Ok(memory.address());
+        }
+        let memory = Allocation::new(&self.recorded, bytes)?;
+        let address = memory.address();
+        self.workspaces.push((memory, next));
+        Ok(address)
+    }
+
+    /// Captures `work` to run after the nodes `after`, and gives the nodes that end it.
+    fn capture_after(
+        &self,
+        after: &mut Vec<sys::CUgraphNode>,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<Vec<sys::CUgraphNode>> {
+        // A step that launched nothing ends in its predecessors' nodes, so these can repeat.
+        after.sort_unstable();
+        after.dedup();
+        let (raw, set) = (self.private.as_raw(), sys::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0);
+        // SAFETY: the nodes are of the graph being captured.
+        unsafe {
+            cuda!(cuStreamUpdateCaptureDependencies(raw, after.as_mut_ptr(), after.len(), set))
+        }?;
+        work()?;
+        let (mut status, mut ends, mut count) =
+            (sys::CU_STREAM_CAPTURE_STATUS_NONE, ptr::null(), 0);
+        let (id, graph) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the pointers are to locals, and the array is valid until the next stream call.
+        unsafe {
+            cuda!(cuStreamGetCaptureInfo_v2(raw, &mut status, id, graph, &mut ends, &mut count))?;
+            Ok(if count == 0 { Vec::new() } else { slice::from_raw_parts(ends, count).to_vec() })
+        }
+    }
+
+    /// Ends the capture, and passes the graph to `using` before destroying it.
+    fn end(&mut self, using: impl FnOnce(sys::CUgraph) -> Result<()>) -> Result<()> {
+        self.capturing = false;
+        let _context = self.private.enter()?;
+        // The driver wants every branch joined to the stream, and the real stream will wait anyway.
+        let mut ends = self.steps.iter().flat_map(|step| step.ends.clone()).collect();
+        let joined = self.capture_after(&mut ends, || Ok(()));
+        let mut graph = ptr::null_mut();
+        // SAFETY: the stream is capturing, and the graph that it yields is ours.
+        unsafe {
+            cuda!(cuStreamEndCapture(self.private.as_raw(), &mut graph))?;
+            let result = joined.and_then(|_| using(graph));
+            cuda!(cuGraphDestroy(graph)).and(result)
+        }
+    }
+
+    fn finish(mut self) -> Result<Captured> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        let mut executable = ptr::null_mut();
+        // SAFETY: the graph is live, and the pointer is to a local.
+        self.end(|graph| unsafe { cuda!(cuGraphInstantiateWithFlags(&mut executable, graph, 0)) })?;
+        let chained = self.steps.iter().enumerate().skip(1);
+        Ok(Captured {
+            stream: self.recorded.clone(),
+            executable: executable.into(),
+            steps: self.steps.len(),
+            parallel_steps: chained
+                .filter(|(index, step)| !step.lineage.contains(index - 1))
+                .count(),
+            _workspaces: self.workspaces.drain(..).map(|(memory, _)| memory).collect(),
+            _owners: std::mem::take(&mut self.owners),
+        })
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        if self.capturing {
+            report(self.end(|_| Ok(())));
+        }
+    }
+}
+
+impl Step {
+    fn conflicts_with(&self, other: &Self) -> bool {
+        self.touches.iter().any(|(ours, we_write)| {
+            other.touches.iter().any(|(theirs, they_write)| {
+                (*we_write || *they_write) && ours.start < theirs.end && theirs.start < ours.end
+            })
+        })
+    }
+}
+
+/// An executable CUDA graph, with everything that its nodes point to.
+pub(crate) struct Captured {
+    stream: Stream,
+    /// A graph may be launched by one thread at a time.
+    executable: parking_lot::Mutex<sys::CUgraphExec>,
+    pub steps: usize,
+    /// The steps that need not wait for the one recorded before them.
+    pub parallel_steps: usize,
+    _workspaces: Vec<Allocation>,
+    _owners: Vec<Owner>,
+}
+
+// SAFETY: an executable graph may be used from any thread.
+unsafe impl Send for Captured {}
+// SAFETY: the lock keeps two threads from using it at once.
+unsafe impl Sync for Captured {}
+
+impl Captured {
+    pub fn launch(&self) -> Result<()> {
+        refuse(&self.stream, "replay")?;
+        let _context = self.stream.enter()?;
+        // SAFETY: all that the graph touches is owned here, and was lent for this stream.
+        unsafe { cuda!(cuGraphLaunch(*self.executable.lock(), self.stream.as_raw())) }
+    }
+}
+
+impl Drop for Captured {
+    fn drop(&mut self) {
+        let executable = *self.executable.get_mut();
+        // SAFETY: the graph is ours; the driver lets launches in flight finish.
+        let destroy = |_context| unsafe { cuda!(cuGraphExecDestroy(executable)) };
+        report(self.stream.device().enter().and_then(destroy));
+    }
+}

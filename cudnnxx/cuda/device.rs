@@ -1,0 +1,232 @@
+//! A GPU, its context and its memory pool.
+
+use std::ffi::CStr;
+use std::marker::PhantomData;
+use std::{fmt, ptr};
+
+use cudnn_sys::cuda as sys;
+use parking_lot::Mutex;
+
+use crate::error::report;
+use crate::ffi::{cuda, narrow, widen};
+use crate::{Error, Result};
+
+/// A GPU, through its primary context: the one that the CUDA runtime and frameworks use.
+#[derive(Clone, Copy)]
+pub struct Device(&'static State);
+
+/// Made once per GPU and never released, so nothing can outlive its context.
+struct State {
+    ordinal: usize,
+    raw: sys::CUdevice,
+    context: sys::CUcontext,
+    pool: sys::CUmemoryPool,
+}
+
+// SAFETY: the driver's contexts and pools may be used from any number of threads.
+unsafe impl Sync for State {}
+
+/// Bytes of a device's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUsage {
+    /// All that the device has.
+    pub total: usize,
+    /// What no process holds.
+    pub free: usize,
+    /// What this crate's live buffers and workspaces hold.
+    pub allocated: usize,
+    /// The most that `allocated` has been.
+    pub peak: usize,
+    /// `allocated`, plus freed memory kept for reuse until [`Device::trim`].
+    pub reserved: usize,
+}
+
+impl Device {
+    /// The number of GPUs. [`Error::NoDevice`] if there is no working driver.
+    pub fn count() -> Result<usize> {
+        // SAFETY: the call has no preconditions.
+        unsafe { cuda!(cuInit(0)) }.map_err(|error| match error {
+            Error::Cuda { code, .. } if code == sys::CUDA_ERROR_STUB_LIBRARY.0 => {
+                Error::NoDevice { reason: "the NVIDIA driver is only a stub".into() }
+            }
+            Error::NoDevice { .. } => error,
+            other => Error::NoDevice { reason: other.to_string() },
+        })?;
+        let mut count = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { cuda!(cuDeviceGetCount(&mut count)) }?;
+        widen(count)
+    }
+
+    /// The GPU with this number, counting from zero.
+    pub fn new(ordinal: usize) -> Result<Self> {
+        static OPEN: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock();
+        if let Some(device) = open.iter().find(|device| device.ordinal() == ordinal) {
+            return Ok(*device);
+        }
+        let count = Self::count()?;
+        if ordinal >= count {
+            let reason = format!("GPU {ordinal} was asked for, but {count} are visible");
+            return Err(Error::NoDevice { reason });
+        }
+        let mut state = State { ordinal, raw: 0, context: ptr::null_mut(), pool: ptr::null_mut() };
+        let id = narrow("device", ordinal)?;
+        let properties = sys::CUmemPoolProps {
+            allocType: sys::CU_MEM_ALLOCATION_TYPE_PINNED,
+            handleTypes: sys::CU_MEM_HANDLE_TYPE_NONE,
+            location: sys::CUmemLocation { type_: sys::CU_MEM_LOCATION_TYPE_DEVICE, id },
+            win32SecurityAttributes: ptr::null_mut(),
+            reserved: [0; 64],
+        };
+        // By default a pool gives its memory back at every synchronisation, which is slow.
+        let (threshold, mut never) = (sys::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
+        // SAFETY: every pointer is to a local of the type that the call documents.
+        unsafe {
+            cuda!(cuDeviceGet(&mut state.raw, id))?;
+            cuda!(cuDevicePrimaryCtxRetain(&mut state.context, state.raw))?;
+            let _context = state.enter()?;
+            cuda!(cuMemPoolCreate(&mut state.pool, &properties))?;
+            cuda!(cuMemPoolSetAttribute(state.pool, threshold, (&raw mut never).cast()))?;
+        }
+        let device = Self(Box::leak(Box::new(state)));
+        open.push(device);
+        Ok(device)
+    }
+
+    /// The newest CUDA version that the driver supports, as `(major, minor)`.
+    pub fn driver_version() -> Result<(usize, usize)> {
+        let mut number = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { cuda!(cuDriverGetVersion(&mut number)) }?;
+        Ok((widen(number / 1000)?, widen(number % 1000 / 10)?))
+    }
+
+    /// The GPU's number.
+    pub fn ordinal(&self) -> usize {
+        self.0.ordinal
+    }
+
+    /// The GPU's product name.
+    pub fn name(&self) -> Result<String> {
+        let mut name = [0u8; 256];
+        // SAFETY: the driver writes at most the stated length.
+        unsafe { cuda!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.0.raw)) }?;
+        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+    }
+
+    /// The compute capability, as `(major, minor)`.
+    pub fn compute_capability(&self) -> Result<(usize, usize)> {
+        Ok((
+            self.attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            self.attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        ))
+    }
+
+    pub(crate) fn attribute(&self, attribute: sys::CUdevice_attribute) -> Result<usize> {
+        let mut value = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { cuda!(cuDeviceGetAttribute(&mut value, attribute, self.0.raw)) }?;
+        widen(value)
+    }
+
+    /// How much memory is in use.
+    pub fn memory_usage(&self) -> Result<MemoryUsage> {
+        let _context = self.enter()?;
+        let pool = |attribute| {
+            let mut bytes = 0u64;
+            // SAFETY: each attribute asked for below is a 64-bit count.
+            unsafe {
+                cuda!(cuMemPoolGetAttribute(self.0.pool, attribute, (&raw mut bytes).cast()))
+            }?;
+            widen(bytes)
+        };
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the pointers are to locals.
+        unsafe { cuda!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(MemoryUsage {
+            total,
+            free,
+            allocated: pool(sys::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
+            peak: pool(sys::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
+            reserved: pool(sys::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?,
+        })
+    }
+
+    /// Gives back to the driver the freed memory that is kept for reuse. A buffer counts as freed
+    /// once its stream has been synchronised.
+    pub fn trim(&self) -> Result<()> {
+        let _context = self.enter()?;
+        // SAFETY: the pool is live, and memory in use is not touched.
+        unsafe { cuda!(cuMemPoolTrimTo(self.0.pool, 0)) }
+    }
+
+    /// Makes this device's context the calling thread's, as `cudaSetDevice` does. Calls work
+    /// without it, but then each has to switch the context and switch it back.
+    pub fn make_current(&self) -> Result<()> {
+        // SAFETY: the context is never released.
+        unsafe { cuda!(cuCtxSetCurrent(self.0.context)) }
+    }
+
+    /// The `CUcontext`.
+    pub fn raw_context(&self) -> sys::CUcontext {
+        self.0.context
+    }
+
+    pub(super) fn pool(&self) -> sys::CUmemoryPool {
+        self.0.pool
+    }
+
+    /// Makes the context current until the guard is dropped.
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<ContextGuard> {
+        self.0.enter()
+    }
+}
+
+impl State {
+    #[inline]
+    fn enter(&self) -> Result<ContextGuard> {
+        let mut current = ptr::null_mut();
+        // SAFETY: the pointer is to a local, and the context is never released.
+        unsafe {
+            cuda!(cuCtxGetCurrent(&mut current))?;
+            let pushed = current != self.context;
+            if pushed {
+                cuda!(cuCtxPushCurrent_v2(self.context))?;
+            }
+            Ok(ContextGuard { pushed, _this_thread: PhantomData })
+        }
+    }
+}
+
+/// Restores the caller's context when dropped.
+pub(crate) struct ContextGuard {
+    pushed: bool,
+    _this_thread: PhantomData<*const ()>,
+}
+
+impl Drop for ContextGuard {
+    #[inline]
+    fn drop(&mut self) {
+        if self.pushed {
+            // SAFETY: this undoes the push that `enter` made on this thread.
+            report(unsafe { cuda!(cuCtxPopCurrent_v2(&mut ptr::null_mut())) });
+        }
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.0, other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU {}", self.ordinal())
+    }
+}

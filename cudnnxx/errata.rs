@@ -1,0 +1,42 @@
+//! Known faults of cuDNN, by version. Everything that works around one asks this table.
+
+use std::ops::Range;
+
+use crate::{DataType, Error, Layout, Result, Version};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Erratum {
+    /// A 16-bit 3-d convolution of a tensor over 2 GiB gives wrong results.
+    Large16BitConvolution3d,
+}
+
+/// Each fault, from the first version that has it to the first that does not.
+const ERRATA: &[(Erratum, Range<Version>)] =
+    &[(Erratum::Large16BitConvolution3d, Version::new(9, 8, 0)..Version::new(9, 15, 0))];
+
+impl Erratum {
+    /// The version that fixes the fault, if the loaded cuDNN has it.
+    pub fn fixed_in(self) -> Result<Option<Version>> {
+        let loaded = Version::loaded()?;
+        let mut rows = ERRATA.iter().filter(|(erratum, _)| *erratum == self);
+        Ok(rows.find(|(_, versions)| versions.contains(&loaded)).map(|(_, versions)| versions.end))
+    }
+
+    /// Refuses `what`, if the loaded cuDNN has the fault.
+    pub fn refuse(self, operation: &'static str, what: &str) -> Result<()> {
+        let Some(fixed) = self.fixed_in()? else { return Ok(()) };
+        let reason =
+            format!("cuDNN {} gets {what} wrong; it needs cuDNN {fixed}", Version::loaded()?);
+        Err(Error::unsupported(operation, reason))
+    }
+}
+
+/// Refuses a convolution of `[x, w, y]` that the loaded cuDNN would get wrong.
+pub(crate) fn check_convolution(data_type: DataType, layouts: [&Layout; 3]) -> Result<()> {
+    let large = |layout: &&Layout| layout.rank() == 5 && layout.span() >= 1 << 30;
+    if data_type.size() == 2 && layouts.iter().any(large) {
+        Erratum::Large16BitConvolution3d
+            .refuse("convolution", "16-bit 3-d convolutions over 2 GiB")?;
+    }
+    Ok(())
+}

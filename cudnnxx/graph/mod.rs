@@ -1,0 +1,155 @@
+//! Operations to be fused, as plain data.
+//!
+//! Shapes are inferred, and a mistake is reported by the call that makes it. Nothing here touches
+//! cuDNN: [`Cudnn::plan`](crate::Cudnn::plan) does that.
+//!
+//! ```
+//! use cudnnxx::{Convolution, Graph, Layout, TensorSpec, f16};
+//!
+//! let nhwc = |dims| Layout::nhwc(dims).map(TensorSpec::new::<f16>);
+//! let mut g = Graph::new();
+//! let x = g.input_spec::<f16>("x", nhwc([8, 64, 56, 56])?)?;
+//! let w = g.input_spec::<f16>("w", nhwc([128, 64, 3, 3])?)?;
+//! let bias = g.input_spec::<f16>("bias", nhwc([1, 128, 1, 1])?)?;
+//! let t = g.conv(&Convolution::new(), x, w)?;
+//! let t = g.add(t, bias)?;
+//! let t = g.relu(t)?;
+//! let y = g.output::<f16>("y", t)?;
+//! assert_eq!(g.layout(y)?.dims(), [8, 128, 54, 54]);
+//! # Ok::<(), cudnnxx::Error>(())
+//! ```
+
+mod convolution;
+mod display;
+mod matmul;
+mod node;
+mod pointwise;
+mod ports;
+mod value;
+
+use std::hash::{Hash, Hasher};
+
+pub(crate) use node::{Node, Op};
+pub(crate) use pointwise::Pointwise;
+pub use pointwise::{BinaryOp, UnaryOp};
+pub use value::{Input, Output, Scalar, Value};
+pub(crate) use value::{Storage, ValueInfo};
+
+use crate::error::ensure;
+use crate::{DataType, Error, Layout, Result, TensorSpec};
+
+/// The most values in a graph. cuDNN fuses far fewer.
+pub const MAX_VALUES: usize = 1024;
+
+/// Operations and the tensors between them. Graphs that were built alike are equal.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub(crate) values: Vec<ValueInfo>,
+    pub(crate) nodes: Vec<Node>,
+    /// The inputs and outputs, in the order that they were declared.
+    pub(crate) ports: Vec<usize>,
+    /// The by-value scalars, likewise.
+    pub(crate) scalars: Vec<usize>,
+    /// The handle of each value. They tell graphs apart, so they are no part of equality.
+    pub(crate) handles: Vec<Value>,
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The dims and strides of a value: given for an input, otherwise inferred.
+    pub fn layout(&self, value: impl Into<Value>) -> Result<&Layout> {
+        Ok(&self.info("layout", value.into())?.spec.layout)
+    }
+
+    /// The element type of a value. Intermediates are kept in `f32`, or `f64` if computed from it.
+    pub fn data_type(&self, value: impl Into<Value>) -> Result<DataType> {
+        Ok(self.info("data type", value.into())?.spec.data_type)
+    }
+
+    pub(crate) fn info(&self, operation: &'static str, value: Value) -> Result<&ValueInfo> {
+        ensure!(
+            self.handles.get(value.index) == Some(&value),
+            operation,
+            "a value is from another graph"
+        );
+        Ok(&self.values[value.index])
+    }
+
+    pub(crate) fn push_value(&mut self, name: &str, spec: TensorSpec, storage: Storage) -> Value {
+        let value = Value::new(self.values.len());
+        self.values.push(ValueInfo { name: name.into(), spec, storage });
+        self.handles.push(value);
+        value
+    }
+
+    /// Adds an operation whose inputs have been checked, and gives its results. Each tensor has
+    /// a role, by which lowering finds it.
+    pub(crate) fn push_node<const N: usize>(
+        &mut self,
+        op: Op,
+        inputs: &[(&'static str, Value)],
+        outputs: [(&'static str, TensorSpec); N],
+    ) -> Result<[Value; N]> {
+        let room = self.values.len() + N <= MAX_VALUES;
+        ensure!(room, op.name(), "a graph holds at most {MAX_VALUES} values");
+        let inputs = inputs.iter().map(|(role, value)| (*role, value.index)).collect();
+        let mut node = Node { op, inputs, outputs: Vec::new() };
+        let results = outputs.map(|(role, spec)| {
+            let value = self.push_value(&format!("%{}", self.values.len()), spec, Storage::Virtual);
+            node.outputs.push((role, value.index));
+            value
+        });
+        self.nodes.push(node);
+        Ok(results)
+    }
+
+    /// [`push_node`](Self::push_node) for an operation with one result.
+    pub(crate) fn push_op(
+        &mut self,
+        op: Op,
+        inputs: &[(&'static str, Value)],
+        data_type: DataType,
+        layout: Layout,
+    ) -> Result<Value> {
+        let [result] =
+            self.push_node(op, inputs, [("result", TensorSpec::of(data_type, layout))])?;
+        Ok(result)
+    }
+
+    /// The two factors of a convolution or a matmul, whose types must go together.
+    fn factors(&self, operation: &'static str, a: Value, b: Value) -> Result<[&ValueInfo; 2]> {
+        let (a, b) = (self.info(operation, a)?, self.info(operation, b)?);
+        let (first, second) = (a.spec.data_type, b.spec.data_type);
+        let eight_bit =
+            first.size() == 1 && second.size() == 1 && first.accumulator() == second.accumulator();
+        if first != second && !eight_bit {
+            let expected = format_args!("{first} like `{}` (`cast` converts)", a.name);
+            return Err(Error::tensor(operation, &b.name, expected, second));
+        }
+        Ok([a, b])
+    }
+
+    /// What equality and hashing see. Naming every field here keeps a new one from being missed.
+    fn contents(&self) -> impl Eq + Hash + std::fmt::Debug {
+        let Self { values, nodes, ports, scalars, handles: _ } = self;
+        (values, nodes, ports, scalars)
+    }
+}
+
+impl PartialEq for Graph {
+    fn eq(&self, other: &Self) -> bool {
+        self.contents() == other.contents()
+    }
+}
+
+impl Eq for Graph {}
+
+impl Hash for Graph {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.contents().hash(state);
+    }
+}

@@ -1,0 +1,72 @@
+//! The tensors of a graph, and handles to them.
+
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::TensorSpec;
+use crate::element::HostScalar;
+
+/// A tensor in one [`Graph`](crate::Graph).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Value {
+    pub(crate) index: usize,
+    /// No other value in the process has it.
+    serial: u64,
+}
+
+impl Value {
+    pub(super) fn new(index: usize) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self { index, serial: NEXT.fetch_add(1, Ordering::Relaxed) }
+    }
+}
+
+macro_rules! typed_handles {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub struct $name<T>(pub(crate) Value, pub(crate) PhantomData<T>);
+
+        impl<T> From<$name<T>> for Value {
+            fn from(handle: $name<T>) -> Self {
+                handle.0
+            }
+        }
+    )*};
+}
+
+typed_handles! {
+    /// A tensor of `T` that each launch reads.
+    Input;
+    /// A tensor of `T` that each launch writes.
+    Output;
+    /// A number of type `T` that each launch takes from the host.
+    Scalar;
+}
+
+/// Where a value is at launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Storage {
+    /// Never in memory, as far as the caller can tell.
+    Virtual,
+    Input,
+    Output,
+    /// On the host, given at each launch.
+    Scalar,
+    /// On the host, part of the graph.
+    Constant(HostScalar),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ValueInfo {
+    pub name: Box<str>,
+    /// Scalars and constants have no dims.
+    pub spec: TensorSpec,
+    pub storage: Storage,
+}
+
+impl ValueInfo {
+    pub fn is_by_value(&self) -> bool {
+        matches!(self.storage, Storage::Scalar | Storage::Constant(_))
+    }
+}

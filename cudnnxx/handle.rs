@@ -1,0 +1,213 @@
+//! The cuDNN handle, and the gate that every launch passes.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::{fmt, ptr};
+
+use cudnn_sys as sys;
+use parking_lot::Mutex;
+
+use crate::cuda::capture::Borrowed;
+use crate::cuda::{Allocation, Device, KeepAlive, Stream};
+use crate::error::report;
+use crate::ffi::cudnn;
+use crate::operand::{Lender, Operand};
+use crate::{Error, Result};
+
+/// A cuDNN handle with its stream and workspace. Clones are the same handle.
+///
+/// Any thread may use it; a lock makes them take turns. [`Cudnn`](crate::Cudnn) dereferences to
+/// one, so it can be passed wherever a handle is asked for.
+#[derive(Clone)]
+#[doc(alias = "cudnnHandle_t")]
+pub struct Handle(Arc<Inner>);
+
+struct Inner {
+    stream: Stream,
+    raw: sys::cudnnHandle_t,
+    /// Grows to the largest need so far. Its lock is also the handle's.
+    workspace: Mutex<Allocation>,
+}
+
+// SAFETY: a cuDNN handle may move between threads.
+unsafe impl Send for Inner {}
+// SAFETY: `raw` is used only under the lock.
+unsafe impl Sync for Inner {}
+
+/// What a launch is about to do.
+pub(crate) struct Launch<'a> {
+    pub operation: &'static str,
+    /// All the device memory that it touches, lent for the handle's stream.
+    pub operands: &'a [Operand<'a>],
+    /// Bytes of scratch memory.
+    pub workspace: usize,
+    /// What owns its kernels, if not cuDNN itself. A replay keeps it.
+    pub holder: Option<&'a dyn KeepAlive>,
+}
+
+/// What the gate hands to a launch that has passed.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub handle: sys::cudnnHandle_t,
+    /// The stream that the handle is set to.
+    pub stream: sys::cuda::CUstream,
+    pub workspace: *mut c_void,
+    pub workspace_bytes: usize,
+}
+
+impl Handle {
+    /// A handle that queues its work on `stream`.
+    #[doc(alias = "cudnnCreate", alias = "cudnnSetStream", alias = "cudnnDestroy")]
+    pub fn new(stream: &Stream) -> Result<Self> {
+        let (needed, (driver, _)) = (sys::cudnn()?.cuda_major(), Device::driver_version()?);
+        if driver < needed {
+            let reason = format!(
+                "this cuDNN is built for CUDA {needed}, but the driver is for CUDA {driver}; \
+                 install `nvidia-cudnn-cu{driver}` or a newer driver"
+            );
+            return Err(Error::NoDevice { reason });
+        }
+        let _context = stream.enter()?;
+        let workspace = Mutex::new(Allocation::new(stream, 0)?);
+        let mut raw = ptr::null_mut();
+        // SAFETY: the context is current, and the handle keeps its stream alive.
+        unsafe {
+            cudnn!(cudnnCreate(&mut raw))?;
+            let inner = Inner { stream: stream.clone(), raw, workspace };
+            cudnn!(cudnnSetStream(raw, stream.as_raw()))?;
+            Ok(Self(Arc::new(inner)))
+        }
+    }
+
+    /// The stream that work is queued on.
+    #[inline]
+    #[doc(alias = "cudnnGetStream")]
+    pub fn stream(&self) -> &Stream {
+        &self.0.stream
+    }
+
+    /// The GPU.
+    pub fn device(&self) -> &Device {
+        self.stream().device()
+    }
+
+    /// Blocks until all queued work is done.
+    pub fn synchronize(&self) -> Result<()> {
+        self.stream().synchronize()
+    }
+
+    /// The bytes of scratch memory that the handle holds: the most that a launch has needed.
+    pub fn workspace_size(&self) -> usize {
+        self.0.workspace.lock().bytes()
+    }
+
+    /// Frees the scratch memory. Launches allocate it again as they need it.
+    pub fn release_workspace(&self) -> Result<()> {
+        *self.0.workspace.lock() = Allocation::new(self.stream(), 0)?;
+        Ok(())
+    }
+
+    /// Runs `body` with the `cudnnHandle_t`, under the lock and with the context current.
+    /// `body` must not use this handle in any other way, or it deadlocks.
+    pub fn with_raw<R>(&self, body: impl FnOnce(sys::cudnnHandle_t) -> Result<R>) -> Result<R> {
+        let _context = self.stream().enter()?;
+        let _lock = self.0.workspace.lock();
+        body(self.0.raw)
+    }
+
+    /// Lends tensors to `operation` on this handle. That checks stream, extent and alignment.
+    #[inline]
+    pub(crate) fn lend(&self, operation: &'static str) -> Lender<'_> {
+        Lender { operation, stream: self.stream() }
+    }
+
+    /// The gate. Checks that outputs overlap nothing, makes the context current, takes the lock
+    /// and supplies the workspace; then runs `work`, or records it.
+    #[inline]
+    pub(crate) fn launch(
+        &self,
+        launch: Launch<'_>,
+        work: impl FnOnce(Call) -> Result<()>,
+    ) -> Result<()> {
+        expect_apart(launch.operation, launch.operands)?;
+        let Inner { stream, raw, workspace } = &*self.0;
+        let _context = stream.enter()?;
+        let mut workspace = workspace.lock();
+        let call = |stream, address| Call {
+            handle: *raw,
+            stream,
+            workspace: address as *mut c_void,
+            workspace_bytes: launch.workspace,
+        };
+
+        if let Some(capture) = Borrowed::take().of(stream)? {
+            let touches = launch.operands.iter().map(Operand::touch);
+            let holder = Arc::new((self.clone(), launch.holder.map(KeepAlive::keep_alive)));
+            // SAFETY: the lock is held, and the handle gets its own stream back before it is released.
+            return capture.step(
+                touches,
+                launch.workspace,
+                Some(holder),
+                |private, address| unsafe {
+                    cudnn!(cudnnSetStream(*raw, private))?;
+                    let result = work(call(private, address));
+                    cudnn!(cudnnSetStream(*raw, stream.as_raw())).and(result)
+                },
+            );
+        }
+
+        if workspace.bytes() < launch.workspace {
+            // Freed first, so that both never exist at once.
+            *workspace = Allocation::new(stream, 0)?;
+            *workspace = Allocation::new(stream, launch.workspace)?;
+        }
+        work(call(stream.as_raw(), workspace.address()))
+    }
+}
+
+impl<'a> Launch<'a> {
+    /// A launch of cuDNN's own kernels, with no workspace.
+    pub fn new(operation: &'static str, operands: &'a [Operand<'a>]) -> Self {
+        Self { operation, operands, workspace: 0, holder: None }
+    }
+
+    pub fn workspace(self, workspace: usize) -> Self {
+        Self { workspace, ..self }
+    }
+}
+
+#[inline]
+fn expect_apart(operation: &'static str, operands: &[Operand<'_>]) -> Result<()> {
+    for output in operands.iter().filter(|operand| operand.writes) {
+        let clashes = |other: &&Operand<'_>| !ptr::eq(*other, output) && other.overlaps(output);
+        if let Some(other) = operands.iter().find(clashes) {
+            let found = format_args!("memory that overlaps `{}`", other.name);
+            return Err(Error::tensor(operation, output.name, "memory of its own", found));
+        }
+    }
+    Ok(())
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and cuDNN waits for its work before destroying it.
+        report(
+            self.stream
+                .device()
+                .enter()
+                .and_then(|_context| unsafe { cudnn!(cudnnDestroy(self.raw)) }),
+        );
+    }
+}
+
+impl AsRef<Stream> for Handle {
+    fn as_ref(&self) -> &Stream {
+        self.stream()
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Handle on {:?}", self.stream())
+    }
+}

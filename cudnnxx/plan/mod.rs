@@ -1,0 +1,36 @@
+//! From a [`Graph`](crate::Graph) to an engine that runs it.
+//!
+//! [`Cudnn::plan`](crate::Cudnn::plan) gives a [`Plan`] to launch. A [`DeviceProfile`] answers,
+//! on a machine with no GPU, whether a graph would run on one.
+//!
+//! ```
+//! use cudnnxx::plan::DeviceProfile;
+//! use cudnnxx::{Convolution, Graph, Layout, Options, TensorSpec, f16};
+//!
+//! let mut g = Graph::new();
+//! let x = g.input_spec::<f16>("x", TensorSpec::new::<f16>(Layout::nhwc([8, 64, 56, 56])?))?;
+//! let w = g.input_spec::<f16>("w", TensorSpec::new::<f16>(Layout::nhwc([64, 64, 3, 3])?))?;
+//! let y = g.conv(&Convolution::new(), x, w)?;
+//! g.output::<f16>("y", y)?;
+//! for engine in DeviceProfile::h100()?.engines(&g, &Options::new())? {
+//!     println!("{engine}");
+//! }
+//! # Ok::<(), cudnnxx::Error>(())
+//! ```
+
+mod backend;
+mod bind;
+mod compiled;
+mod engine;
+mod heuristics;
+mod lower;
+mod options;
+mod planner;
+mod profile;
+
+pub use bind::{Bindings, Plan};
+pub use engine::{Engine, Note};
+pub use options::{Heuristic, Options};
+pub use planner::PlanStatistics;
+pub(crate) use planner::Planner;
+pub use profile::DeviceProfile;

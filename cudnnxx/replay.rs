@@ -1,0 +1,61 @@
+//! Ordinary calls, recorded once and replayed as a CUDA graph.
+
+use std::fmt;
+
+use crate::cuda::capture::{self, Captured};
+use crate::{Cudnn, Error, Result};
+
+/// Recorded launches, made by [`Cudnn::record`]. It keeps alive all that they use.
+pub struct Replay(Captured);
+
+impl Cudnn {
+    /// Records the launches that `body` makes on this thread, through any API, without running
+    /// them.
+    ///
+    /// Launches that share no written memory become parallel branches. Buffers that `body`
+    /// allocates live as long as the replay. Copies from or to the host, events and other streams
+    /// are errors inside `body`: refill the inputs between replays instead.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::*;
+    /// # fn f(dnn: &Cudnn, x: &mut Tensor<f16>, w: &Tensor<f16>, y: &mut Tensor<f16>, batches: &[Vec<f16>]) -> Result<()> {
+    /// let step = dnn.record(|dnn| dnn.conv(&Convolution::new(), x, w, y))?;
+    /// for batch in batches {
+    ///     x.memory_mut().copy_from_host(batch)?;
+    ///     step.replay()?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn record<E: From<Error>>(
+        &self,
+        body: impl FnOnce(&Self) -> Result<(), E>,
+    ) -> Result<Replay, E> {
+        let mut outcome = Ok(());
+        let captured = capture::record(self.stream(), || outcome = body(self));
+        outcome?;
+        Ok(Replay(captured?))
+    }
+}
+
+impl Replay {
+    /// Queues the recorded launches on the stream, with what the buffers hold by then.
+    pub fn replay(&self) -> Result<()> {
+        self.0.launch()
+    }
+
+    /// The number of launches.
+    pub fn launches(&self) -> usize {
+        self.0.steps
+    }
+
+    /// How many launches need not wait for the one recorded before them.
+    pub fn parallel_launches(&self) -> usize {
+        self.0.parallel_steps
+    }
+}
+
+impl fmt::Debug for Replay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Replay of {} launches", self.launches())
+    }
+}

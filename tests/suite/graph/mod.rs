@@ -1,0 +1,3 @@
+mod building;
+mod convolution;
+mod profile;

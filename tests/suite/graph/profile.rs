@@ -1,0 +1,110 @@
+//! The lowering, against the real library's heuristics for an H100.
+
+use cudnnxx::plan::{DeviceProfile, Note};
+use cudnnxx::*;
+use googletest::prelude::{anything, expect_eq, expect_that, expect_true, gtest, ok};
+
+use super::building::nhwc;
+use crate::reference::convolution::Case;
+use crate::reference::convolution_cases::cases;
+use crate::support::*;
+
+fn convolution<T: Float>(case: &Case, format: Format) -> Result<Graph> {
+    let mut g = Graph::new();
+    let x = g.input_spec::<T>("x", TensorSpec::new::<T>(Layout::new(&case.x, format)?))?;
+    let w = g.input_spec::<T>("w", TensorSpec::new::<T>(Layout::new(&case.w, format)?))?;
+    let y = g.conv(&case.parameters(), x, w)?;
+    g.output::<T>("y", y)?;
+    Ok(g)
+}
+
+#[gtest]
+fn every_convolution_has_engines() -> Result<()> {
+    fn check<T: Float>(profile: &DeviceProfile, case: &Case, format: Format) -> Result<()> {
+        expect_that!(
+            profile.engines(&convolution::<T>(case, format)?, &Options::new()),
+            ok(anything())
+        );
+        Ok(())
+    }
+    let profile = DeviceProfile::h100()?;
+    cases().iter().try_for_each(|case| {
+        FORMATS.into_iter().try_for_each(|format| each_float!(check(&profile, case, format)))
+    })
+}
+
+#[gtest]
+fn a_residual_block_and_a_linear_layer_fuse() -> Result<()> {
+    let mut block = Graph::new();
+    let (x, w) = (nhwc(&mut block, "x", [8, 64, 14, 14])?, nhwc(&mut block, "w", [64, 64, 3, 3])?);
+    let bias = nhwc(&mut block, "bias", [1, 64, 1, 1])?;
+    let residual = nhwc(&mut block, "residual", [8, 64, 14, 14])?;
+    let t = block.conv(&Convolution::new().padding([1, 1]), x, w)?;
+    let t = block.add(t, residual)?;
+    let t = block.add(bias, t)?;
+    let t = block.relu(t)?;
+    block.output::<f16>("y", t)?;
+
+    let mut linear = Graph::new();
+    let mut matrix =
+        |name, dims| linear.input_spec::<f16>(name, TensorSpec::new::<f16>(Layout::packed(dims)?));
+    let (x, w, bias) =
+        (matrix("x", [32, 512])?, matrix("w", [512, 1000])?, matrix("bias", [1, 1000])?);
+    let t = linear.matmul(x, w)?;
+    let t = linear.add(t, bias)?;
+    let t = linear.activation(Activation::Gelu, t)?;
+    linear.output::<f16>("y", t)?;
+
+    for graph in [block, linear] {
+        expect_that!(DeviceProfile::h100()?.engines(&graph, &Options::new()), ok(anything()));
+    }
+    Ok(())
+}
+
+#[gtest]
+fn options_filter_the_engines() -> Result<()> {
+    let graph = convolution::<f32>(
+        &Case::new(&[32, 64, 56, 56], &[64, 64, 3, 3], 1, 1, 1),
+        Format::ChannelsLast,
+    )?;
+    let profile = DeviceProfile::h100()?;
+    let engines = |options| profile.engines(&graph, &options);
+    let exact = engines(Options::new())?;
+    expect_true!(exact.iter().all(|engine| !engine.notes().contains(&Note::TensorCore)));
+    expect_true!(engines(Options::new().tf32(true))?[0].notes().contains(&Note::TensorCore));
+    expect_true!(
+        engines(Options::new().workspace_limit(0))?
+            .iter()
+            .all(|engine| engine.workspace_size() == 0)
+    );
+    let denied = exact[0].index();
+    expect_true!(
+        engines(Options::new().deny_engine(denied))?.iter().all(|engine| engine.index() != denied)
+    );
+    let none =
+        exact.iter().fold(Options::new(), |options, engine| options.deny_engine(engine.index()));
+    expect_error(engines(none), &["not supported", "deny_engine", "tf32"]);
+    Ok(())
+}
+
+#[gtest]
+fn a_damaged_profile_is_an_error() -> Result<()> {
+    let json = DeviceProfile::h100()?.as_json().to_owned();
+    expect_error(DeviceProfile::from_json(&json[..100]), &["device profile", "EOF"]);
+    expect_error(DeviceProfile::from_json(&json.replace(":132", ":0")), &["multiProcessorCount"]);
+    expect_true!(DeviceProfile::from_json(&json.replace("deviceVer", "other")).is_err());
+    expect_eq!(DeviceProfile::from_json(&format!("\u{feff}{json}\r\n"))?.as_json(), json);
+    Ok(())
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn a_devices_own_profile_offers_the_engine_that_it_plans() -> Result<()> {
+    let (dnn, graph) = (gpu(), convolution::<f16>(&cases()[0], Format::ChannelsLast)?);
+    let profile = DeviceProfile::from_json(DeviceProfile::of(dnn.device())?.as_json())?;
+    let chosen = dnn.plan(&graph)?.engine().index();
+    expect_true!(
+        profile.engines(&graph, &Options::new())?.iter().any(|engine| engine.index() == chosen)
+    );
+    Ok(())
+}

@@ -1,0 +1,4 @@
+mod cache;
+mod convolution;
+mod linear;
+mod pooling;

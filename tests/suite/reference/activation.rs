@@ -1,0 +1,26 @@
+//! Activation functions.
+
+use std::f64::consts::PI;
+
+use cudnnxx::Activation;
+
+pub fn apply(activation: Activation, x: f64) -> f64 {
+    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+    match activation {
+        _ if x.is_nan() => x,
+        Activation::Identity => x,
+        Activation::Relu => x.max(0.0),
+        Activation::ClippedRelu(ceiling) => x.clamp(0.0, ceiling.get()),
+        Activation::LeakyRelu(slope) => x.max(0.0) + slope.get() * x.min(0.0),
+        Activation::Sigmoid => sigmoid(x),
+        Activation::Tanh => x.tanh(),
+        Activation::Elu(alpha) => x.max(0.0) + alpha.get() * x.min(0.0).exp_m1(),
+        Activation::Swish(beta) => x * sigmoid(beta.get() * x),
+        Activation::Gelu => 0.5 * x * (1.0 + libm::erf(x / 2f64.sqrt())),
+        Activation::GeluTanh => {
+            0.5 * x * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
+        }
+        Activation::Softplus(beta) => (beta.get() * x).exp().ln_1p() / beta.get(),
+        other => panic!("no reference for {other:?}"),
+    }
+}

@@ -1,0 +1,80 @@
+//! Tensors that notice writes outside themselves.
+
+use std::ops::{Deref, DerefMut};
+
+use cudnnxx::cuda::DeviceBuffer;
+use cudnnxx::{Element, Handle, Layout, Result, Tensor};
+use googletest::prelude::*;
+
+use super::Array;
+
+/// Elements before and after the tensor. They keep it 256-byte aligned.
+const MARGIN: usize = 256;
+
+/// A tensor whose margins and gaps hold a pattern of all ones: NaN, for floats. So a stray read
+/// spoils the result, and [`Guarded::read`] finds a stray write. Pass it as `&*x` or `&mut *x`.
+pub struct Guarded<T>(Tensor<T>);
+
+impl<T: Element> Guarded<T> {
+    pub fn input(handle: &Handle, layout: Layout, values: &Array) -> Result<Self> {
+        Self::shifted(handle, layout, 0, Some(values))
+    }
+
+    /// Full of the pattern.
+    pub fn output(handle: &Handle, layout: Layout) -> Result<Self> {
+        Self::shifted(handle, layout, 0, None)
+    }
+
+    /// Random values, also returned.
+    pub fn random(handle: &Handle, layout: Layout, seed: u64) -> Result<(Self, Array)> {
+        let values = Array::random::<T>(layout.dims(), seed);
+        Ok((Self::input(handle, layout, &values)?, values))
+    }
+
+    /// Misaligned by `shift` elements.
+    pub fn shifted(
+        handle: &Handle,
+        layout: Layout,
+        shift: usize,
+        values: Option<&Array>,
+    ) -> Result<Self> {
+        let start = MARGIN + shift;
+        let mut stored = vec![Self::pattern(); start + layout.span() + MARGIN];
+        if let Some(values) = values {
+            assert_eq!(values.data.len(), layout.len());
+            for (offset, element) in layout.offsets().zip(values.elements()) {
+                stored[start + offset] = element;
+            }
+        }
+        Tensor::with_offset(DeviceBuffer::from_host(handle, &stored)?, start, layout).map(Self)
+    }
+
+    /// The values. Records a failure if anything around them has changed.
+    pub fn read(&self) -> Result<Array> {
+        let mut stored = self.memory().to_host()?;
+        let offsets = || self.layout().offsets().map(|offset| self.offset() + offset);
+        let elements: Vec<T> = offsets().map(|offset| stored[offset]).collect();
+        offsets().for_each(|offset| stored[offset] = Self::pattern());
+        let stray = bytemuck::cast_slice::<T, u8>(&stored).iter().position(|&byte| byte != 0xff);
+        expect_that!(stray, none(), "a write outside {:?}", self.0);
+        Ok(Array::from_elements(self.dims(), &elements))
+    }
+
+    fn pattern() -> T {
+        bytemuck::pod_read_unaligned(&[0xff; 8][..size_of::<T>()])
+    }
+}
+
+impl<T> Deref for Guarded<T> {
+    type Target = Tensor<T>;
+
+    fn deref(&self) -> &Tensor<T> {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Guarded<T> {
+    fn deref_mut(&mut self) -> &mut Tensor<T> {
+        &mut self.0
+    }
+}
