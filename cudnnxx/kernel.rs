@@ -24,6 +24,11 @@ pub(crate) struct Port {
 }
 
 impl Port {
+    /// A port that takes tensors like `operand`.
+    pub fn of(operand: &Operand<'_>) -> Self {
+        Self { spec: operand.spec(), writes: operand.writes }
+    }
+
     pub fn input(spec: TensorSpec) -> Self {
         Self { spec, writes: false }
     }

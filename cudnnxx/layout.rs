@@ -191,6 +191,12 @@ impl Layout {
         axes.filter(|&axis| self.dims[axis] > 1).map(|axis| self.strides[axis]).is_sorted()
     }
 
+    /// Whether it follows `format` and has no gaps within the innermost dim.
+    pub(crate) fn is_rows_of(&self, format: Format) -> bool {
+        let mut innermost = format.inner_to_outer(self.rank()).into_iter().take(1);
+        self.follows(format) && innermost.all(|axis| self.canonical(format).strides[axis] == 1)
+    }
+
     /// The format that results computed from this tensor should have.
     pub fn format(&self) -> Format {
         let ambiguous = self.follows(Format::RowMajor);

@@ -25,6 +25,7 @@ pub(crate) mod convolution;
 mod filter;
 mod owned;
 pub(crate) mod pooling;
+pub(crate) mod route;
 mod tensor;
 pub(crate) mod transform;
 

@@ -9,7 +9,7 @@ use foldhash::fast::FixedState;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::route::Recipe;
+use super::recipe::Recipe;
 use crate::kernel::Kernel;
 use crate::operand::Operand;
 use crate::{Error, Options, Result, TensorSpec};

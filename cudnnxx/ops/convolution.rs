@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::epilogue::{EpilogueKey, EpilogueSlots};
-use super::route::{Recipe, Route, Slot};
+use super::recipe::{Recipe, Route, Slot};
 use crate::descriptor::MathType;
 use crate::descriptor::convolution::Problem;
 use crate::layout::expect_dims;
@@ -49,7 +49,7 @@ struct Forward {
 impl Recipe for Forward {
     const OPERATION: &'static str = "convolution";
 
-    fn build(&self, route: &mut Route<'_>, operands: &[Slot]) -> Result<()> {
+    fn build(&self, route: &mut Route, operands: &[Slot]) -> Result<()> {
         let (x, w, y) = (operands[0], operands[1], operands[2]);
         self.conv.check(Direction::Forward, [x.layout(), w.layout(), y.layout()])?;
         let mut epilogue = self.epilogue.slots(&operands[3..]);
@@ -78,7 +78,7 @@ impl Convolve {
     /// Adds the best steps that cuDNN has for slots whose dims have been checked.
     pub fn route(
         self,
-        route: &mut Route<'_>,
+        route: &mut Route,
         slots @ [a, b, out]: [Slot; 3],
         epilogue: EpilogueSlots,
     ) -> Result<()> {
@@ -91,21 +91,30 @@ impl Convolve {
                 epilogue.plain(route, FORMAT)?.separately(route, out, &|route, out| route.zero(out))
             });
         }
-        let staged = |route: &mut Route<'_>| {
-            let (a, b) = (route.plain_input(a, FORMAT)?, route.plain_input(b, FORMAT)?);
-            let epilogue = epilogue.plain(route, FORMAT)?;
-            route.plain_output(out, FORMAT, |route, out| {
-                route.first_of(&[&|route| self.fused(route, [a, b, out], epilogue), &|route| {
+        let staged = |route: &mut Route, format, fuse| {
+            let (a, b) = (route.plain_input(a, format)?, route.plain_input(b, format)?);
+            let epilogue = epilogue.plain(route, format)?;
+            route.plain_output(out, format, |route, out| match fuse {
+                true => self.fused(route, [a, b, out], epilogue),
+                false => {
                     epilogue.separately(route, out, &|route, out| self.alone(route, [a, b, out]))
-                }])
+                }
             })
         };
-        route.first_of(&[&|route| self.fused(route, slots, epilogue), &staged])
+        let own = a.layout().format();
+        route.first_of(&[
+            &|route| self.fused(route, slots, epilogue),
+            &|route| staged(route, own, true),
+            &|route| staged(route, FORMAT, true),
+            &|route| staged(route, own, false),
+            &|route| staged(route, FORMAT, false),
+            &|route| staged(route, Format::RowMajor, false),
+        ])
     }
 
     fn fused(
         self,
-        route: &mut Route<'_>,
+        route: &mut Route,
         [a, b, out]: [Slot; 3],
         epilogue: EpilogueSlots,
     ) -> Result<()> {
@@ -118,13 +127,13 @@ impl Convolve {
         })
     }
 
-    fn alone(self, route: &mut Route<'_>, slots: [Slot; 3]) -> Result<()> {
-        let by_graph = |route: &mut Route<'_>| self.fused(route, slots, EpilogueSlots::default());
+    fn alone(self, route: &mut Route, slots: [Slot; 3]) -> Result<()> {
+        let by_graph = |route: &mut Route| self.fused(route, slots, EpilogueSlots::default());
         route.first_of(&[&by_graph, &|route| self.by_descriptors(route, slots)])
     }
 
-    fn by_descriptors(self, route: &mut Route<'_>, slots: [Slot; 3]) -> Result<()> {
-        let options = route.options;
+    fn by_descriptors(self, route: &mut Route, slots: [Slot; 3]) -> Result<()> {
+        let options = route.options();
         let math = if options.tf32 { MathType::Tf32 } else { MathType::Exact };
         let layouts = self.direction.arrange(slots.each_ref().map(Slot::layout));
         let problem =

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::cache::RouteCache;
-use super::route::{Recipe, Route};
+use super::recipe::{Planning, Recipe, Route};
 use crate::cuda::{Device, Stream};
 use crate::element::HostScalar;
 use crate::operand::Operand;
@@ -28,7 +28,7 @@ pub struct Cudnn {
 
 struct Shared {
     routes: RouteCache,
-    planner: Planner,
+    planner: Arc<Planner>,
 }
 
 impl Cudnn {
@@ -40,7 +40,7 @@ impl Cudnn {
 
     /// cuDNN on a given stream.
     pub fn on(stream: &Stream) -> Result<Self> {
-        let planner = Planner::new(Handle::new(stream)?, DEFAULT_CAPACITY);
+        let planner = Arc::new(Planner::new(Handle::new(stream)?, DEFAULT_CAPACITY));
         let shared = Arc::new(Shared { routes: RouteCache::new(DEFAULT_CAPACITY), planner });
         Ok(Self::assemble(shared, Options::new()))
     }
@@ -102,7 +102,14 @@ impl Cudnn {
         scalars: &[HostScalar],
     ) -> Result<()> {
         let Shared { routes, planner } = &*self.shared;
-        let build = || Route::build(planner, &self.options, recipe, operands, scalars.len());
+        let build = || {
+            Route::of(
+                Planning { planner: planner.clone(), options: self.options.clone() },
+                recipe,
+                operands,
+                scalars.len(),
+            )
+        };
         routes
             .get(recipe, &self.options, self.options_hash, operands, build)?
             .launch(self, operands, scalars)

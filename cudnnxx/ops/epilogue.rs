@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::route::{Fusion, Route, Slot};
+use super::recipe::{Fusion, Route, Slot};
 use crate::descriptor::activation::in_place_kernel;
 use crate::graph::Value;
 use crate::operand::{Lender, Operand};
@@ -90,7 +90,7 @@ pub(super) struct EpilogueSlots {
 
 impl EpilogueSlots {
     /// With each tensor plain in `format`.
-    pub fn plain(self, route: &mut Route<'_>, format: Format) -> Result<Self> {
+    pub fn plain(self, route: &mut Route, format: Format) -> Result<Self> {
         let mut plain =
             |slot: Option<Slot>| slot.map(|slot| route.plain_input(slot, format)).transpose();
         Ok(Self { bias: plain(self.bias)?, residual: plain(self.residual)?, ..self })
@@ -117,11 +117,11 @@ impl EpilogueSlots {
     /// Has `compute` write the result, and applies the epilogue in launches of its own.
     pub fn separately(
         self,
-        route: &mut Route<'_>,
+        route: &mut Route,
         y: Slot,
-        compute: &dyn Fn(&mut Route<'_>, Slot) -> Result<()>,
+        compute: &dyn Fn(&mut Route, Slot) -> Result<()>,
     ) -> Result<()> {
-        let by_descriptors = |route: &mut Route<'_>| {
+        let by_descriptors = |route: &mut Route| {
             compute(route, y)?;
             for (_, addend) in self.addends() {
                 route.transform(addend, y, Blend::ACCUMULATE)?;
@@ -133,7 +133,7 @@ impl EpilogueSlots {
                 }
             }
         };
-        let by_graph = |route: &mut Route<'_>| {
+        let by_graph = |route: &mut Route| {
             let result = route.scratch(y.spec.data_type, y.layout().like(y.spec.dims())?)?;
             compute(route, result)?;
             route.fuse(|fusion| {

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::convolution::Convolve;
 use super::epilogue::EpilogueKey;
-use super::route::{Recipe, Route, Slot};
+use super::recipe::{Recipe, Route, Slot};
 use crate::layout::{Dims, expect_dims};
 use crate::params::Direction;
 use crate::{AsTensor, AsTensorMut, Convolution, Cudnn, Epilogue, Error, Float, Format, Result};
@@ -31,7 +31,7 @@ impl Recipe for Linear {
     const OPERATION: &'static str = "linear";
 
     /// Runs as a 1x1 convolution, which unlike cuDNN's matmul is precompiled and can be exact.
-    fn build(&self, route: &mut Route<'_>, operands: &[Slot]) -> Result<()> {
+    fn build(&self, route: &mut Route, operands: &[Slot]) -> Result<()> {
         let (x, w, y) = (operands[0], operands[1], operands[2]);
         let &[outputs, inputs] = w.spec.dims() else {
             return Err(Error::tensor(Self::OPERATION, "w", "dims [out, in]", w.layout()));

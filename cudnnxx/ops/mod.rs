@@ -22,7 +22,7 @@ mod cudnn;
 mod epilogue;
 mod linear;
 mod pooling;
-mod route;
+mod recipe;
 
 pub use cudnn::Cudnn;
 pub use epilogue::Epilogue;

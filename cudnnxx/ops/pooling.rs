@@ -1,6 +1,6 @@
 //! One-call pooling.
 
-use super::route::{Recipe, Route, Slot};
+use super::recipe::{Recipe, Route, Slot};
 use crate::descriptor::pooling::forward_kernel;
 use crate::layout::expect_dims;
 use crate::{AsTensor, AsTensorMut, Blend, Cudnn, Float, Pooling, Result};
@@ -21,7 +21,7 @@ impl Cudnn {
 impl Recipe for Pooling {
     const OPERATION: &'static str = "pooling";
 
-    fn build(&self, route: &mut Route<'_>, operands: &[Slot]) -> Result<()> {
+    fn build(&self, route: &mut Route, operands: &[Slot]) -> Result<()> {
         let (x, y) = (operands[0], operands[1]);
         expect_dims(Self::OPERATION, "y", y.layout(), self.output_layout(x.layout())?.dims())?;
         // cuDNN tells of a layout that it cannot pool only at launch, so it gets plain ones.

@@ -2,6 +2,7 @@
 
 mod algorithm;
 mod bias;
+mod fused;
 mod prepared;
 mod problem;
 
@@ -18,7 +19,7 @@ use super::owned::{Owned, kind};
 use super::{FilterDescriptor, TensorDescriptor};
 use crate::ffi::{cudnn, narrow, narrow_all, raw_data_type};
 use crate::params::{ConvolutionMode, Direction};
-use crate::{Convolution, DataType, Float, Handle, Layout, Result};
+use crate::{Convolution, DataType, Error, Float, Handle, Layout, Result};
 
 kind!(cudnnConvolutionStruct, cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
 
@@ -174,9 +175,27 @@ impl<T: Float> ConvolutionDescriptor<T> {
         direction: Direction,
         layouts: [&Layout; 3],
     ) -> Result<PreparedConvolution<T>> {
-        let problem =
-            Problem::new(&self.convolution, direction, T::DATA_TYPE, self.math_type, layouts)?;
-        PreparedConvolution::new(handle, problem)
+        let problem = |layouts: [&Layout; 3]| {
+            let problem =
+                Problem::new(&self.convolution, direction, T::DATA_TYPE, self.math_type, layouts)?;
+            let algorithm = problem.candidates(handle, false)?[0].algorithm;
+            Ok((problem, algorithm))
+        };
+        // What cuDNN cannot take as it is, such as `f64` NHWC gradients, goes through NCHW copies.
+        let through_copies = || {
+            let [x, w, y] = layouts.map(|layout| Layout::packed(layout.dims()));
+            problem([&x?, &w?, &y?])
+        };
+        let (problem, algorithm) = match layouts
+            .iter()
+            .all(|layout| layout.is_disjoint() && layout.is_rows_of(layout.format()))
+        {
+            true => problem(layouts).or_else(|error: Error| {
+                if error.is_unsupported() { through_copies() } else { Err(error) }
+            }),
+            false => through_copies(),
+        }?;
+        PreparedConvolution::new(handle, problem, algorithm, direction.arrange(layouts))
     }
 
     /// The C descriptor. It is two-dimensional unless the parameters are three-dimensional.

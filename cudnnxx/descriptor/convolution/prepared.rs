@@ -4,25 +4,22 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use cudnn_sys as sys;
 use smallvec::SmallVec;
 
-use super::{Algorithm, Candidate, Problem};
+use super::{Algorithm, Candidate, Problem, fused};
 use crate::cuda::capture;
-use crate::descriptor::activation::RawActivation;
-use crate::descriptor::tensor::RawTensor;
-use crate::error::ensure;
-use crate::ffi::cudnn;
-use crate::handle::Launch;
+use crate::descriptor::route::staged;
 use crate::kernel::Kernel;
-use crate::params::Direction;
-use crate::{Activation, AsTensor, AsTensorMut, Blend, Error, Float, Handle, Result};
+use crate::{Activation, AsTensor, AsTensorMut, Blend, Float, Handle, Layout, Result, TensorSpec};
 
 /// One direction of a convolution, with its layouts, algorithm and workspace size settled.
 ///
-/// It starts with the heuristic's first algorithm. Tensors must be 16-byte aligned.
+/// It starts with the heuristic's first algorithm. Tensors must be 16-byte aligned. Layouts for
+/// which cuDNN has no algorithm go through NCHW copies in the workspace.
 pub struct PreparedConvolution<T> {
     handle: Handle,
+    /// The caller's inputs and output. The problem's may be copies of them.
+    specs: [TensorSpec; 3],
     problem: Arc<Problem>,
     algorithm: Algorithm,
     kernel: Arc<Kernel>,
@@ -30,10 +27,22 @@ pub struct PreparedConvolution<T> {
 }
 
 impl<T: Float> PreparedConvolution<T> {
-    pub(super) fn new(handle: &Handle, problem: Arc<Problem>) -> Result<Self> {
-        let algorithm = problem.candidates(handle, false)?[0].algorithm;
-        let kernel = problem.kernel(handle, algorithm)?;
-        Ok(Self { handle: handle.clone(), problem, algorithm, kernel, _element: PhantomData })
+    pub(super) fn new(
+        handle: &Handle,
+        problem: Arc<Problem>,
+        algorithm: Algorithm,
+        layouts: [&Layout; 3],
+    ) -> Result<Self> {
+        let specs = layouts.map(|layout| TensorSpec::new::<T>(*layout));
+        let kernel = staged(problem.kernel(handle, algorithm)?, &specs)?;
+        Ok(Self {
+            handle: handle.clone(),
+            specs,
+            problem,
+            algorithm,
+            kernel,
+            _element: PhantomData,
+        })
     }
 
     /// The algorithms that work, as cuDNN's heuristic ranks them.
@@ -60,7 +69,7 @@ impl<T: Float> PreparedConvolution<T> {
 
     /// Uses another algorithm, if cuDNN supports it for these layouts.
     pub fn set_algorithm(&mut self, algorithm: Algorithm) -> Result<()> {
-        self.kernel = self.problem.kernel(&self.handle, algorithm)?;
+        self.kernel = staged(self.problem.kernel(&self.handle, algorithm)?, &self.specs)?;
         self.algorithm = algorithm;
         Ok(())
     }
@@ -106,67 +115,30 @@ impl<T: Float> PreparedConvolution<T> {
         activation: Activation,
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        const OPERATION: &str = "convolution with bias and activation";
-        let problem = &*self.problem;
-        ensure!(problem.direction == Direction::Forward, OPERATION, "it was prepared backward");
-        if !matches!(activation, Activation::Relu | Activation::Identity) {
-            return Err(Error::unsupported(
-                OPERATION,
-                format_args!("cuDNN cannot fuse {activation:?}"),
-            ));
-        }
-        let [x_spec, w_spec, y_spec] = problem.specs;
-        let bias_layout = y_spec.layout.lifted()?.per_channel(OPERATION, "bias", bias.layout())?;
-        let bias_spec = y_spec.with_layout(*bias.layout());
-
-        let lend = self.handle.lend(OPERATION);
+        let lend = self.handle.lend(fused::OPERATION);
         let mut operands = SmallVec::<[_; 5]>::new();
         operands.extend([lend.input("x", x)?, lend.input("w", w)?, lend.input("bias", bias)?]);
         operands.push(lend.output("y", y)?);
         operands.extend(z.map(|z| lend.input("z", z)).transpose()?);
-        for (operand, spec) in operands.iter().zip([x_spec, w_spec, bias_spec, y_spec, y_spec]) {
-            operand.expect(OPERATION, &spec)?;
-        }
-        if y_spec.layout.is_empty() {
-            return Ok(());
-        }
-        ensure!(!problem.is_empty(), OPERATION, "x or w is empty, but y is not");
-
-        let bias = RawTensor::new(T::DATA_TYPE, &bias_layout, problem.format)?;
-        let activation = RawActivation::new(activation)?;
-        let algorithm = sys::cudnnConvolutionFwdAlgo_t(problem.number(self.algorithm)?);
-        let [alpha, beta] = blend.factors(T::DATA_TYPE);
-        let z = operands.get(4).unwrap_or(&operands[3]);
-        let launch = Launch::new(OPERATION, &operands).workspace(self.workspace_size());
-        // SAFETY: each descriptor describes its operand; cuDNN documents that `z` may be `y`.
-        self.handle.launch(launch, |call| unsafe {
-            cudnn!(cudnnConvolutionBiasActivationForward(
-                call.handle,
-                alpha.as_ptr(),
-                problem.x.as_raw(),
-                operands[0].pointer(),
-                problem.w.as_raw(),
-                operands[1].pointer(),
-                problem.convolution.as_raw(),
-                algorithm,
-                call.workspace,
-                call.workspace_bytes,
-                beta.as_ptr(),
-                problem.y.as_raw(),
-                z.pointer(),
-                bias.as_raw(),
-                operands[2].pointer(),
-                activation.as_raw(),
-                problem.y.as_raw(),
-                operands[3].pointer(),
-            ))
-        })
+        // The staging copies' part of the workspace makes this a little more than the call needs.
+        let workspace = self.workspace_size();
+        let kernel = fused::kernel(
+            &self.problem,
+            self.algorithm,
+            workspace,
+            bias.layout(),
+            activation,
+            z.is_some(),
+        )?;
+        let [x, w, y] = self.specs;
+        let kernel = staged(kernel, &[x, w, operands[2].spec(), y, y])?;
+        kernel.launch(&self.handle, &operands, &blend.factors(T::DATA_TYPE))
     }
 }
 
 impl<T> fmt::Debug for PreparedConvolution<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [a, b, out] = &self.problem.specs;
+        let [a, b, out] = &self.specs;
         write!(f, "{} of {a} and {b} to {out}, by {:?}", self.kernel.operation, self.algorithm)
     }
 }

@@ -139,8 +139,7 @@ impl Problem {
         }
         if candidates.is_empty() {
             let [a, b, out] = &self.specs;
-            let reason =
-                format_args!("no algorithm takes {a} and {b} to {out}; give all three one format");
+            let reason = format_args!("no algorithm takes {a} and {b} to {out}");
             return Err(Error::unsupported(self.direction.operation(), reason));
         }
         Ok(candidates)

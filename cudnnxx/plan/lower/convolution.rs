@@ -8,7 +8,8 @@ use crate::ffi::raw_data_type;
 use crate::graph::Node;
 use crate::params::Direction;
 use crate::plan::backend::Builder;
-use crate::{Convolution, Result, errata};
+use crate::spec::FULL_ALIGNMENT;
+use crate::{Convolution, DataType, Error, Result, TensorSpec, errata};
 
 pub(super) fn lower(
     lowering: &Lowering<'_>,
@@ -19,6 +20,7 @@ pub(super) fn lower(
     let specs =
         [node.inputs[0], node.inputs[1], node.outputs[0]].map(|tensor| lowering.spec(tensor));
     let data_type = specs[0].data_type;
+    check_layouts(direction, specs)?;
     errata::check_convolution(data_type, specs.map(|spec| &spec.layout))?;
     let (conv, rank) = match specs[0].layout.rank() - 2 {
         1 => (conv.lifted(), 2),
@@ -33,10 +35,14 @@ pub(super) fn lower(
         .set_sizes(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, conv.window.stride.get(rank))?
         .set_sizes(CUDNN_ATTR_CONVOLUTION_DILATIONS, conv.window.dilation.get(rank))?
         .finalize()?;
-    let (kind, settings_attribute, roles) = match direction {
+    let (kind, settings_attribute, [alpha, beta], roles) = match direction {
         Direction::Forward => (
             CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
             CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+            [
+                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
+            ],
             [
                 ("x", CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X),
                 ("w", CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W),
@@ -47,6 +53,10 @@ pub(super) fn lower(
             CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
             CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
             [
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA,
+            ],
+            [
                 ("dy", CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY),
                 ("w", CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W),
                 ("result", CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX),
@@ -56,11 +66,40 @@ pub(super) fn lower(
             CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
             CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
             [
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA,
+            ],
+            [
                 ("x", CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X),
                 ("dy", CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY),
                 ("result", CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW),
             ],
         ),
     };
-    lowering.operation(kind, node, &roles)?.link(settings_attribute, &settings)
+    let operation = lowering.operation(kind, node, &roles)?.link(settings_attribute, &settings)?;
+    // Alpha is zero unless it is set.
+    match data_type {
+        DataType::F64 => operation.set(alpha, 1f64)?.set(beta, 0f64),
+        _ => operation.set(alpha, 1f32)?.set(beta, 0f32),
+    }
+}
+
+/// Engines accept strides that they then ignore, and alignments that they refuse at launch.
+fn check_layouts(direction: Direction, specs: [&TensorSpec; 3]) -> Result<()> {
+    for (name, spec) in direction.names().into_iter().zip(specs) {
+        let layout = &spec.layout;
+        let cure = match name {
+            "w" | "dw" if !layout.is_packed(layout.format()) => "packed NCHW or NHWC",
+            _ if !layout.is_rows_of(layout.format()) => {
+                "NCHW or NHWC, with an innermost stride of 1"
+            }
+            _ if spec.alignment < FULL_ALIGNMENT => "16-byte aligned",
+            _ => continue,
+        };
+        return Err(Error::unsupported(
+            direction.operation(),
+            format_args!("`{name}` must be {cure}, but is {spec}"),
+        ));
+    }
+    Ok(())
 }

@@ -72,8 +72,7 @@ fn every_direction_matches_the_reference() {
     let dnn = gpu();
     for case in cases() {
         for format in FORMATS {
-            let check = || each_float!(check_directions(&dnn, &case, format, false));
-            expect_that!(check(), ok(()), "{case:?} {format:?}");
+            each_float!(check_directions(&dnn, &case, format, false));
         }
     }
 }
@@ -128,8 +127,7 @@ fn bias_and_activation_are_fused() {
         [0, 6, 7].map(|case| cases().remove(case)).iter().flat_map(|c| FORMATS.map(|f| (c, f)))
     {
         for activation in [Activation::Relu, Activation::Identity] {
-            let check = || each_float!(check(&dnn, case, format, activation));
-            expect_that!(check(), ok(()), "{case:?} {format:?} {activation:?}");
+            each_float!(check(&dnn, case, format, activation));
         }
     }
 }
@@ -151,8 +149,7 @@ fn the_bias_gradient_sums_each_channel() {
     let dnn = gpu();
     for dims in [&[3, 8, 5, 7][..], &[2, 5, 9], &[2, 8, 3, 4, 5], &[0, 4, 2, 2]] {
         for format in FORMATS {
-            let check = || each_float!(check(&dnn, dims, format));
-            expect_that!(check(), ok(()), "{dims:?} {format:?}");
+            each_float!(check(&dnn, dims, format));
         }
     }
 }

@@ -1,5 +1,5 @@
 use cudnnxx::*;
-use googletest::prelude::{expect_eq, expect_that, gtest, ok};
+use googletest::prelude::{expect_eq, gtest};
 
 use crate::reference::convolution::Case;
 use crate::support::*;
@@ -38,8 +38,7 @@ fn linear_matches_the_reference() {
     let dnn = gpu();
     for sizes in [[2, 16, 64, 40], [1, 1, 512, 1000], [3, 5, 7, 11], [0, 4, 8, 8]] {
         for transposed in [false, true] {
-            let check = || each_float!(check(&dnn, sizes, transposed));
-            expect_that!(check(), ok(()), "{sizes:?} {transposed}");
+            each_float!(check(&dnn, sizes, transposed));
         }
     }
 }

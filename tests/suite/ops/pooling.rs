@@ -1,6 +1,6 @@
 use cudnnxx::params::PoolingMode::*;
 use cudnnxx::*;
-use googletest::prelude::{expect_that, gtest, ok};
+use googletest::prelude::gtest;
 
 use crate::reference::pooling::Case;
 use crate::support::*;
@@ -22,8 +22,7 @@ fn every_mode_and_rank_matches_the_reference() {
         for mode in [Max, MaxDeterministic, Average, AverageExcludingPadding] {
             let case = Case { x: x.clone(), mode, size: 3, stride: 2, padding: 1 };
             for formats in [[nchw, nchw], [nhwc, nhwc], [nhwc, nchw]] {
-                let check = || each_float!(check(&dnn, &case, formats));
-                expect_that!(check(), ok(()), "{case:?} {formats:?}");
+                each_float!(check(&dnn, &case, formats));
             }
         }
     }

@@ -17,13 +17,21 @@ pub fn gpu() -> Cudnn {
     Cudnn::new(0).expect("a GPU")
 }
 
-/// Calls a generic function for each floating-point type.
+/// Calls a generic function for each floating-point type, and records each error as a failure.
 macro_rules! each_float {
+    (@rest $handle:expr $(, $argument:expr)*) => { ($(&$argument,)*) };
     ($function:ident($($argument:expr),*)) => {{
-        $function::<cudnnxx::f16>($($argument),*)?;
-        $function::<cudnnxx::bf16>($($argument),*)?;
-        $function::<f32>($($argument),*)?;
-        $function::<f64>($($argument),*)
+        let results = [
+            ("f16", $function::<cudnnxx::f16>($($argument),*)),
+            ("bf16", $function::<cudnnxx::bf16>($($argument),*)),
+            ("f32", $function::<f32>($($argument),*)),
+            ("f64", $function::<f64>($($argument),*)),
+        ];
+        for (name, result) in results {
+            if let Err(error) = result {
+                googletest::add_failure!("{name} {:?}: {error}", each_float!(@rest $($argument),*));
+            }
+        }
     }};
 }
 pub(crate) use each_float;

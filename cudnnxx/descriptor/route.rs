@@ -1,35 +1,23 @@
-//! Chains plans and descriptor calls into one kernel, with scratch tensors between them.
+//! Chains kernels into one, with scratch tensors between them.
 
 use std::ffi::c_void;
-use std::hash::Hash;
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use crate::descriptor::transform::{scale_kernel, transform_kernel};
 use crate::element::HostScalar;
 use crate::error::ensure;
-use crate::graph::Value;
 use crate::handle::Call;
 use crate::kernel::{Kernel, Pointers, Port};
-use crate::operand::Operand;
-use crate::plan::Planner;
 use crate::spec::FULL_ALIGNMENT;
-use crate::{Blend, DataType, Error, Format, Graph, Handle, Layout, Options, Result, TensorSpec};
+use crate::tensor::expect_room;
+use crate::{Blend, DataType, Error, Format, Layout, Result, TensorSpec};
 
 /// Scratch tensors and workspaces start on boundaries of this many bytes.
 const SCRATCH_ALIGNMENT: usize = 256;
 
-/// A one-call operation's parameters. With its operands' specs and the options, the cache key.
-pub(super) trait Recipe: Clone + Eq + Hash + Send + Sync + 'static {
-    const OPERATION: &'static str;
-
-    /// Checks the operands against each other, and adds the steps that compute the outputs.
-    fn build(&self, route: &mut Route<'_>, operands: &[Slot]) -> Result<()>;
-}
-
 /// Where a step finds a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
+pub(crate) enum Place {
     /// So many bytes past one of the route's own pointers: its operands, then its scalars.
     Argument(usize, usize),
     /// So many bytes into the workspace.
@@ -39,7 +27,7 @@ pub(super) enum Place {
 
 /// A tensor within an operand or a scratch tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     pub spec: TensorSpec,
     place: Place,
     writable: bool,
@@ -52,7 +40,7 @@ impl Slot {
 
     /// Other elements of this tensor's span: those of `layout`, from `offset` elements in.
     pub fn view_at(self, offset: usize, layout: Layout) -> Result<Self> {
-        crate::tensor::expect_room("view", "slot", &layout, offset, self.layout().span())?;
+        expect_room("view", "slot", &layout, offset, self.layout().span())?;
         let bytes = offset * self.spec.data_type.size();
         let place = match self.place {
             Place::Argument(position, start) => Place::Argument(position, start + bytes),
@@ -67,6 +55,13 @@ impl Slot {
         self.view_at(0, layout)
     }
 
+    fn fits(&self, port: &Port) -> bool {
+        self.spec.data_type == port.spec.data_type
+            && self.layout().is_equivalent(&port.spec.layout)
+            && self.spec.alignment >= port.spec.alignment
+            && (!port.writes || (self.writable && self.layout().is_disjoint()))
+    }
+
     /// Whether it is as a fresh tensor in `format` would be.
     pub fn is_plain(&self, format: Format) -> bool {
         self.layout().is_packed(format) && self.spec.alignment == FULL_ALIGNMENT
@@ -78,54 +73,53 @@ struct Step {
     places: Vec<Place>,
 }
 
-/// The steps of one operation, being put together.
-pub(super) struct Route<'a> {
-    planner: &'a Planner,
-    pub options: &'a Options,
+/// The steps of one operation, being put together with the help of `C`.
+pub(crate) struct Route<C> {
+    pub context: C,
     operation: &'static str,
+    ports: usize,
+    scalars: usize,
     steps: Vec<Step>,
     scratch_bytes: usize,
 }
 
 /// One way of doing something, for [`Route::first_of`].
-pub(super) type Way<'w> = &'w dyn Fn(&mut Route<'_>) -> Result<()>;
+pub(crate) type Way<'w, C> = &'w dyn Fn(&mut Route<C>) -> Result<()>;
 
-impl<'a> Route<'a> {
-    pub fn build<R: Recipe>(
-        planner: &'a Planner,
-        options: &'a Options,
-        recipe: &R,
-        operands: &[Operand<'_>],
+impl<C> Route<C> {
+    /// The kernel of the steps that `describe` adds, given a slot for each port.
+    pub fn build(
+        context: C,
+        operation: &'static str,
+        ports: &[Port],
         scalars: usize,
+        describe: impl FnOnce(&mut Self, &[Slot]) -> Result<()>,
     ) -> Result<Arc<Kernel>> {
-        let slot = |(position, operand): (usize, &Operand<'_>)| Slot {
-            spec: operand.spec(),
+        let slot = |(position, port): (usize, &Port)| Slot {
+            spec: port.spec,
             place: Place::Argument(position, 0),
-            writable: operand.writes,
+            writable: port.writes,
         };
-        let slots: Vec<_> = operands.iter().enumerate().map(slot).collect();
-        let mut route =
-            Self { planner, options, operation: R::OPERATION, steps: Vec::new(), scratch_bytes: 0 };
-        recipe.build(&mut route, &slots).map_err(|error| match error {
-            Error::Unsupported { reason, .. } => Error::unsupported(R::OPERATION, reason),
-            other => other,
-        })?;
-        Ok(route.finish(&slots, scalars))
-    }
-
-    fn finish(self, operands: &[Slot], scalars: usize) -> Arc<Kernel> {
-        let Self { steps, scratch_bytes, operation, .. } = self;
-        let ports: Vec<_> =
-            operands.iter().map(|slot| Port { spec: slot.spec, writes: slot.writable }).collect();
+        let mut route = Self {
+            context,
+            operation,
+            ports: ports.len(),
+            scalars,
+            steps: Vec::new(),
+            scratch_bytes: 0,
+        };
+        describe(&mut route, &ports.iter().enumerate().map(slot).collect::<Vec<_>>())?;
+        let Self { steps, scratch_bytes, .. } = route;
         let workspace =
             scratch_bytes + steps.iter().map(|step| step.kernel.workspace).max().unwrap_or(0);
-        Kernel::new(operation, ports, scalars, workspace, move |call, arguments| {
+        Ok(Kernel::new(operation, ports, scalars, workspace, move |call, arguments| {
             steps.iter().try_for_each(|step| step.run(call, arguments, scratch_bytes))
-        })
+        }))
     }
 
-    pub fn handle(&self) -> &'a Handle {
-        self.planner.handle()
+    /// The host scalars that each launch of the route is given.
+    pub fn scalars(&self) -> Vec<Place> {
+        (0..self.scalars).map(|position| Place::Argument(self.ports + position, 0)).collect()
     }
 
     /// A tensor that lives for the length of one launch.
@@ -141,14 +135,8 @@ impl<'a> Route<'a> {
 
     /// Adds a step. The slots must match the kernel's ports.
     pub fn step(&mut self, kernel: Arc<Kernel>, slots: &[Slot], scalars: &[Place]) -> Result<()> {
-        let fits = |(slot, port): (&Slot, &Port)| {
-            slot.spec.data_type == port.spec.data_type
-                && slot.layout().is_equivalent(&port.spec.layout)
-                && slot.spec.alignment >= port.spec.alignment
-                && (!port.writes || (slot.writable && slot.layout().is_disjoint()))
-        };
         let complete = slots.len() == kernel.ports.len() && scalars.len() == kernel.scalars;
-        let sound = complete && slots.iter().zip(&kernel.ports).all(fits);
+        let sound = complete && slots.iter().zip(&kernel.ports).all(|(slot, port)| slot.fits(port));
         ensure!(
             sound,
             self.operation,
@@ -166,16 +154,8 @@ impl<'a> Route<'a> {
         self.step(kernel, slots, &blend.factors(slots[0].spec.data_type).map(Place::Constant))
     }
 
-    /// Adds the plan of the graph that `describe` builds.
-    pub fn fuse(&mut self, describe: impl FnOnce(&mut Fusion) -> Result<()>) -> Result<()> {
-        let mut fusion = Fusion::default();
-        describe(&mut fusion)?;
-        let compiled = self.planner.plan(&fusion.graph, self.options)?;
-        self.step(compiled.kernel, &fusion.slots, &[])
-    }
-
     /// Takes the first way that cuDNN supports. If there is none, the error has each reason.
-    pub fn first_of(&mut self, ways: &[Way<'_>]) -> Result<()> {
+    pub fn first_of(&mut self, ways: &[Way<'_, C>]) -> Result<()> {
         let (steps, scratch_bytes) = (self.steps.len(), self.scratch_bytes);
         let mut reasons = Vec::new();
         for way in ways {
@@ -226,6 +206,29 @@ impl<'a> Route<'a> {
     }
 }
 
+/// `kernel`, for tensors of `specs`: those that differ from its ports go through copies.
+pub(crate) fn staged(kernel: Arc<Kernel>, specs: &[TensorSpec]) -> Result<Arc<Kernel>> {
+    let ports: Vec<_> =
+        kernel.ports.iter().zip(specs).map(|(port, &spec)| Port { spec, ..*port }).collect();
+    if ports == kernel.ports {
+        return Ok(kernel);
+    }
+    Route::build((), kernel.operation, &ports, kernel.scalars, |route, slots| {
+        let mut inner = slots.to_vec();
+        for (slot, port) in inner.iter_mut().zip(&kernel.ports) {
+            if !slot.fits(port) {
+                // Outputs are copied in as well, for beta.
+                let copy = route.scratch(port.spec.data_type, port.spec.layout)?;
+                route.transform(std::mem::replace(slot, copy), copy, Blend::REPLACE)?;
+            }
+        }
+        route.step(kernel.clone(), &inner, &route.scalars())?;
+        let mut copies =
+            inner.iter().zip(slots).filter(|(copy, slot)| slot.writable && copy != slot);
+        copies.try_for_each(|(&copy, &slot)| route.transform(copy, slot, Blend::REPLACE))
+    })
+}
+
 impl Step {
     #[inline]
     fn run(&self, call: Call, arguments: &[*mut c_void], scratch_bytes: usize) -> Result<()> {
@@ -239,38 +242,5 @@ impl Step {
         // SAFETY: each slot lies within an operand or the scratch, and `step` matched it to its
         // port. The rest of the workspace is as large as any step needs.
         unsafe { self.kernel.run(call, &pointers.collect::<Pointers>()) }
-    }
-}
-
-/// A graph whose inputs and outputs are slots.
-#[derive(Default)]
-pub(super) struct Fusion {
-    graph: Graph,
-    slots: Vec<Slot>,
-}
-
-impl Fusion {
-    pub fn read(&mut self, name: &str, slot: Slot) -> Value {
-        self.slots.push(slot);
-        self.graph.push_input(name, slot.spec)
-    }
-
-    pub fn write(&mut self, name: &str, value: Value, slot: Slot) -> Result<()> {
-        self.slots.push(slot);
-        self.graph.push_output(name, value, slot.spec)
-    }
-}
-
-impl Deref for Fusion {
-    type Target = Graph;
-
-    fn deref(&self) -> &Graph {
-        &self.graph
-    }
-}
-
-impl DerefMut for Fusion {
-    fn deref_mut(&mut self) -> &mut Graph {
-        &mut self.graph
     }
 }
