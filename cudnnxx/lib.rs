@@ -46,6 +46,7 @@ mod spec;
 
 mod errata;
 mod ffi;
+pub mod log;
 mod version;
 
 pub mod cuda;
@@ -55,6 +56,8 @@ mod kernel;
 mod operand;
 mod tensor;
 
+pub mod indices;
+
 pub mod descriptor;
 pub mod graph;
 
@@ -62,6 +65,8 @@ pub mod plan;
 
 pub mod ops;
 mod replay;
+
+pub mod interop;
 
 pub use cudnn_sys as sys;
 pub use float8::{F8E4M3, F8E5M2};

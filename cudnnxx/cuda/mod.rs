@@ -23,6 +23,7 @@ mod event;
 mod foreign;
 mod frozen;
 mod memory;
+mod mirrored;
 mod pinned;
 mod stream;
 
@@ -35,5 +36,6 @@ pub use foreign::ForeignBuffer;
 pub use frozen::FrozenBuffer;
 pub(crate) use memory::{KeepAlive, Owner};
 pub use memory::{Lease, Memory, MemoryMut};
+pub use mirrored::MirroredVec;
 pub use pinned::{PinnedBuffer, Transfer};
 pub use stream::Stream;

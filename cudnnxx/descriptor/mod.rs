@@ -22,9 +22,12 @@
 
 pub(crate) mod activation;
 pub(crate) mod convolution;
+pub mod ctc;
+pub mod dropout;
 mod filter;
 mod owned;
 pub(crate) mod pooling;
+pub mod rnn;
 pub(crate) mod route;
 mod tensor;
 pub(crate) mod transform;

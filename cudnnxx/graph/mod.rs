@@ -19,19 +19,25 @@
 //! # Ok::<(), cudnnxx::Error>(())
 //! ```
 
+mod concat;
 mod convolution;
 mod display;
 mod matmul;
 mod node;
+mod norm;
 mod pointwise;
 mod ports;
+mod resample;
 mod value;
 
 use std::hash::{Hash, Hasher};
 
+pub use concat::*;
 pub(crate) use node::{Node, Op};
+pub use norm::*;
 pub(crate) use pointwise::Pointwise;
 pub use pointwise::{BinaryOp, UnaryOp};
+pub use resample::*;
 pub use value::{Input, Output, Scalar, Value};
 pub(crate) use value::{Storage, ValueInfo};
 

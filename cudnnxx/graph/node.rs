@@ -8,6 +8,9 @@ use crate::params::Direction;
 pub(crate) enum Op {
     Convolution(Convolution, Direction),
     Matmul,
+    Concat(super::ConcatOp),
+    Resample(super::ResampleOp),
+    Norm(super::NormOp),
     Pointwise(Pointwise),
 }
 
@@ -16,13 +19,22 @@ impl Op {
         match self {
             Self::Convolution(_, direction) => direction.operation(),
             Self::Matmul => "matmul",
+            Self::Concat(op) => op.name(),
+            Self::Resample(op) => op.name(),
+            Self::Norm(op) => op.name(),
             Self::Pointwise(_) => "pointwise",
         }
     }
 
     /// Whether its tensors are N, C and spatial dims.
     pub fn is_spatial(&self) -> bool {
-        matches!(self, Self::Convolution(..))
+        match self {
+            Self::Convolution(..) => true,
+            Self::Norm(op) => op.is_spatial(),
+            Self::Resample(op) => op.is_spatial(),
+            Self::Concat(op) => op.is_spatial(),
+            _ => false,
+        }
     }
 
     /// Whether it sums products of its first two inputs, which tensor cores can do.

@@ -16,13 +16,17 @@
 //! # Ok::<(), cudnnxx::Error>(())
 //! ```
 
+mod attention;
 mod cache;
 mod convolution;
 mod cudnn;
 mod epilogue;
 mod linear;
+mod norm;
 mod pooling;
 mod recipe;
 
+pub use attention::*;
 pub use cudnn::Cudnn;
 pub use epilogue::Epilogue;
+pub use norm::*;

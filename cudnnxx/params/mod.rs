@@ -9,15 +9,19 @@
 //! ```
 
 mod activation;
+mod attention;
 mod blend;
 mod convolution;
+mod norm;
 mod pooling;
 mod real;
 mod window;
 
 pub use activation::Activation;
+pub use attention::*;
 pub use blend::Blend;
 pub(crate) use convolution::Direction;
 pub use convolution::{Convolution, ConvolutionMode};
+pub use norm::*;
 pub use pooling::{Pooling, PoolingMode};
 pub use real::Real;

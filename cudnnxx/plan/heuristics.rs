@@ -6,9 +6,10 @@ use cudnn_sys::*;
 
 use super::backend::{Builder, Descriptor};
 use super::lower::lower;
+use super::refusal::unsupported;
 use super::{Engine, Heuristic, Note, Options};
 use crate::ffi::last_cudnn_message;
-use crate::{DataType, Error, Graph, Handle, Result, Version};
+use crate::{DataType, Error, Graph, Handle, Result};
 
 /// The GPU that is planned for.
 #[derive(Clone, Copy)]
@@ -196,14 +197,4 @@ fn reason(error: Error) -> String {
         Error::Unsupported { reason, .. } | Error::Cudnn { message: reason, .. } => reason,
         other => other.to_string(),
     }
-}
-
-fn unsupported(graph: &Graph, reasons: &[String]) -> Error {
-    let version = Version::loaded().map(|version| version.to_string()).unwrap_or_default();
-    let mut text = format!("no engine of cuDNN {version} runs\n{graph}");
-    let nvrtc = cudnn().ok().and_then(|installation| installation.nvrtc().err());
-    for line in reasons.iter().cloned().chain(nvrtc.map(ToString::to_string)) {
-        text += &format!("- {line}\n");
-    }
-    Error::unsupported("the graph", text.trim_end())
 }

@@ -27,6 +27,7 @@ mod lower;
 mod options;
 mod planner;
 mod profile;
+mod refusal;
 
 pub use bind::{Bindings, Plan};
 pub use engine::{Engine, Note};

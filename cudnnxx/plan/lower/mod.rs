@@ -1,8 +1,11 @@
 //! Turns a graph into cuDNN's operation graph.
 
+mod concat;
 mod convolution;
 mod matmul;
+mod norm;
 mod pointwise;
+mod resample;
 
 use cudnn_sys as sys;
 
@@ -26,6 +29,9 @@ pub(super) fn lower(graph: &Graph) -> Result<Builder> {
     let lowering = Lowering::new(graph)?;
     let operations = graph.nodes.iter().map(|node| match &node.op {
         Op::Convolution(conv, direction) => convolution::lower(&lowering, node, conv, *direction),
+        Op::Norm(op) => norm::lower(&lowering, node, op),
+        Op::Resample(op) => resample::lower(&lowering, node, op),
+        Op::Concat(op) => concat::lower(&lowering, node, op),
         Op::Matmul => matmul::lower(&lowering, node),
         Op::Pointwise(op) => pointwise::lower(&lowering, node, *op),
     });

@@ -1,0 +1,1 @@
+//! Tensors whose contents cuDNN uses as addresses.
