@@ -1,0 +1,3 @@
+//! Times cudnnxx beside its peers.
+
+fn main() {}
