@@ -48,6 +48,10 @@ impl DataType {
         }
     }
 
+    pub(crate) const fn is_float(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+    }
+
     /// The type in which sums of products of this type are kept.
     pub const fn accumulator(self) -> Self {
         match self {
@@ -104,7 +108,27 @@ macro_rules! elements {
                 $to(self)
             }
         }
-    )*};
+    )*
+        impl HostScalar {
+            /// `value` as an element of `data_type`.
+            pub fn of(data_type: DataType, value: f64) -> Self {
+                match data_type {
+                    $(DataType::$name => Self::new(<$type as Element>::from_f64(value)),)*
+                    DataType::Bool => Self::new(u8::from(value != 0.0)),
+                }
+            }
+        }
+
+        impl DataType {
+            /// The value of one element's bytes.
+            pub(crate) fn decode(self, bytes: &[u8]) -> f64 {
+                match self {
+                    $(Self::$name => Element::to_f64(bytemuck::pod_read_unaligned::<$type>(bytes)),)*
+                    Self::Bool => bytes[0].into(),
+                }
+            }
+        }
+    };
 }
 
 elements! {
@@ -143,6 +167,9 @@ impl Float for f64 {
 pub(crate) struct HostScalar([u8; 8]);
 
 impl HostScalar {
+    /// About a half, whether it is read as an `f32` or as an `f64`.
+    pub const ABOUT_HALF: &Self = &Self(0x3fe0_0000_3f00_0000u64.to_le_bytes());
+
     pub fn new<T: Element>(value: T) -> Self {
         let mut bytes = [0; 8];
         bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
@@ -154,7 +181,21 @@ impl HostScalar {
         if data_type == DataType::F64 { Self::new(value) } else { Self::new(value as f32) }
     }
 
+    pub fn bits(self) -> u64 {
+        u64::from_le_bytes(self.0)
+    }
+
     pub fn as_ptr(&self) -> *const std::ffi::c_void {
         self.0.as_ptr().cast()
     }
+}
+
+/// The value of what [`HostScalar::factor`] made for `data_type`.
+///
+/// # Safety
+/// `pointer` is to a `HostScalar`.
+pub(crate) unsafe fn read_factor(data_type: DataType, pointer: *const std::ffi::c_void) -> f64 {
+    let data_type = data_type.accumulator();
+    // SAFETY: the caller's promise.
+    data_type.decode(&unsafe { pointer.cast::<HostScalar>().read() }.0[..data_type.size()])
 }

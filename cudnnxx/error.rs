@@ -56,6 +56,9 @@ pub enum Error {
         /// The C function.
         call: &'static str,
     },
+    /// Another thread has begun to end the process, so the libraries can no longer be called.
+    #[error("the process is exiting")]
+    Exiting,
     /// A cuDNN call failed.
     #[error("{call} failed with status {status}: {message}")]
     Cudnn {
@@ -105,6 +108,26 @@ impl Error {
         Self::Tensor { operation, tensor: tensor.into(), expected, found }
     }
 
+    /// Names the operation that the user called, in an error raised by a part of it.
+    #[cold]
+    pub(crate) fn within(mut self, outer: &'static str) -> Self {
+        if let Self::Tensor { operation, .. } | Self::Unsupported { operation, .. } = &mut self {
+            *operation = outer;
+        }
+        self
+    }
+
+    /// Where the arguments have been checked, cuDNN's "bad parameter" is a lack of support.
+    #[cold]
+    pub(crate) fn into_refusal(self) -> Self {
+        match self {
+            Self::Cudnn { call, status, message } if status / 1000 * 1000 == cudnn_sys::CUDNN_STATUS_BAD_PARAM.0 => {
+                Self::Unsupported { operation: call, reason: message }
+            }
+            other => other,
+        }
+    }
+
     /// Names the operation and the tensor in an error raised where neither was known.
     #[cold]
     pub(crate) fn about(self, operation: &'static str, tensor: &str) -> Self {
@@ -140,7 +163,8 @@ pub(crate) use ensure;
 
 /// Logs a failure in `Drop`, which has nobody to return it to.
 pub(crate) fn report(result: Result<()>) {
-    if let Err(error) = result {
+    if let Err(error) = result
+ && error != Error::Exiting {
         tracing::warn!(%error, "could not release a resource");
     }
 }

@@ -9,9 +9,12 @@ use crate::{Error, Result};
 /// Calls a cuDNN function, inside the caller's `unsafe` block, and gives a `Result<()>`.
 macro_rules! cudnn {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        match cudnn_sys::cudnn() {
-            Ok(api) => $crate::ffi::from_cudnn(stringify!($function), api.$function($($argument),*)),
-            Err(error) => Err(error.into()),
+        match (cudnn_sys::cudnn(), $crate::exit::Inside::enter()) {
+            (Ok(api), Ok(_inside)) => {
+                $crate::ffi::from_cudnn(stringify!($function), api.$function($($argument),*))
+            }
+            (Err(error), _) => Err(error.into()),
+            (_, Err(error)) => Err(error),
         }
     };
 }
@@ -19,9 +22,12 @@ macro_rules! cudnn {
 /// Calls a driver function, inside the caller's `unsafe` block, and gives a `Result<()>`.
 macro_rules! cuda {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        match cudnn_sys::cuda::driver() {
-            Ok(api) => $crate::ffi::from_cuda(stringify!($function), api.$function($($argument),*)),
-            Err(error) => Err(error.into()),
+        match (cudnn_sys::cuda::driver(), $crate::exit::Inside::enter()) {
+            (Ok(api), Ok(_inside)) => {
+                $crate::ffi::from_cuda(stringify!($function), api.$function($($argument),*))
+            }
+            (Err(error), _) => Err(error.into()),
+            (_, Err(error)) => Err(error),
         }
     };
 }
@@ -52,7 +58,7 @@ pub(crate) fn from_cuda(
 /// Takes the message that cuDNN last left on this thread.
 pub(crate) fn last_cudnn_message() -> String {
     let mut message = [0u8; 4096];
-    if let Ok(api) = sys::cudnn() {
+    if let (Ok(api), Ok(_inside)) = (sys::cudnn(), crate::exit::Inside::enter()) {
         // SAFETY: cuDNN writes at most the stated size, and the last byte stays zero.
         let _ =
             unsafe { api.cudnnGetLastErrorString(message.as_mut_ptr().cast(), message.len() - 1) };

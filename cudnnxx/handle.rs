@@ -7,6 +7,7 @@ use std::{fmt, ptr};
 use cudnn_sys as sys;
 use parking_lot::Mutex;
 
+use crate::cache::KernelCache;
 use crate::cuda::capture::Borrowed;
 use crate::cuda::{Allocation, Device, KeepAlive, Stream};
 use crate::error::report;
@@ -27,6 +28,8 @@ struct Inner {
     raw: sys::cudnnHandle_t,
     /// Grows to the largest need so far. Its lock is also the handle's.
     workspace: Mutex<Allocation>,
+    /// The routes of descriptor calls. None of them holds the handle.
+    kernels: KernelCache,
 }
 
 // SAFETY: a cuDNN handle may move between threads.
@@ -73,7 +76,7 @@ impl Handle {
         // SAFETY: the context is current, and the handle keeps its stream alive.
         unsafe {
             cudnn!(cudnnCreate(&mut raw))?;
-            let inner = Inner { stream: stream.clone(), raw, workspace };
+            let inner = Inner { stream: stream.clone(), raw, workspace, kernels: KernelCache::new() };
             cudnn!(cudnnSetStream(raw, stream.as_raw()))?;
             Ok(Self(Arc::new(inner)))
         }
@@ -115,6 +118,29 @@ impl Handle {
         body(self.0.raw)
     }
 
+    /// The size that `query`, given the raw handle, stores.
+    pub(crate) fn query_size(
+        &self,
+        query: impl FnOnce(sys::cudnnHandle_t, *mut usize) -> Result<()>,
+    ) -> Result<usize> {
+        let mut bytes = 0;
+        self.with_raw(|raw| query(raw, &mut bytes)).map_err(Error::into_refusal)?;
+        Ok(bytes)
+    }
+
+    /// Runs `work`, which touches no memory of the user's, at once: also inside a recording.
+    pub(crate) fn rehearse(&self, workspace: usize, work: &dyn Fn(Call) -> Result<()>) -> Result<()> {
+        let (memory, stream) = (Allocation::new(self.stream(), workspace)?, self.stream().as_raw());
+        self.with_raw(|handle| {
+            work(Call { handle, stream, workspace: memory.address() as *mut c_void, workspace_bytes: workspace })
+        })
+    }
+
+    #[inline]
+    pub(crate) fn kernels(&self) -> &KernelCache {
+        &self.0.kernels
+    }
+
     /// Lends tensors to `operation` on this handle. That checks stream, extent and alignment.
     #[inline]
     pub(crate) fn lend(&self, operation: &'static str) -> Lender<'_> {
@@ -130,7 +156,7 @@ impl Handle {
         work: impl FnOnce(Call) -> Result<()>,
     ) -> Result<()> {
         expect_apart(launch.operation, launch.operands)?;
-        let Inner { stream, raw, workspace } = &*self.0;
+        let Inner { stream, raw, workspace, .. } = &*self.0;
         let _context = stream.enter()?;
         let mut workspace = workspace.lock();
         let call = |stream, address| Call {
@@ -165,14 +191,10 @@ impl Handle {
     }
 }
 
-impl<'a> Launch<'a> {
-    /// A launch of cuDNN's own kernels, with no workspace.
-    pub fn new(operation: &'static str, operands: &'a [Operand<'a>]) -> Self {
-        Self { operation, operands, workspace: 0, holder: None }
-    }
-
-    pub fn workspace(self, workspace: usize) -> Self {
-        Self { workspace, ..self }
+impl Call {
+    /// The workspace and its size.
+    pub fn space(&self) -> (*mut c_void, usize) {
+        (self.workspace, self.workspace_bytes)
     }
 }
 

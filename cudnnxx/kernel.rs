@@ -38,7 +38,7 @@ impl Port {
     }
 }
 
-type Run = dyn Fn(Call, &[*mut c_void]) -> Result<()> + Send + Sync;
+pub(crate) type Run = dyn Fn(Call, &[*mut c_void]) -> Result<()> + Send + Sync;
 
 /// Work that is ready for any tensors that match its ports.
 pub(crate) struct Kernel {

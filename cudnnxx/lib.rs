@@ -45,12 +45,14 @@ pub mod params;
 mod spec;
 
 mod errata;
+mod exit;
 mod ffi;
 pub mod log;
 mod version;
 
 pub mod cuda;
 
+mod cache;
 mod handle;
 mod kernel;
 mod operand;

@@ -3,10 +3,10 @@
 use std::ffi::c_void;
 
 use crate::cuda::capture::Touch;
-use crate::cuda::{Lease, Stream};
+use crate::cuda::{Lease, Memory, Stream};
 use crate::spec::alignment_of;
 use crate::tensor::{expect_disjoint, expect_room};
-use crate::{AsTensor, AsTensorMut, DataType, Element, Error, Layout, Result, TensorSpec};
+use crate::{AsTensor, AsTensorMut, DataType, Element, Error, Layout, Result, Tensor, TensorSpec};
 
 /// Memory that is known to hold `layout`, and to be usable on the stream that it was lent for.
 pub(crate) struct Operand<'a> {
@@ -33,8 +33,25 @@ impl Lender<'_> {
         tensor: &'a dyn AsTensor<T>,
     ) -> Result<Operand<'a>> {
         let (memory, offset, layout) = tensor.parts();
+        self.input_at(name, memory, offset, layout)
+    }
+
+    /// The input that is `layout`, from `offset` elements into `memory`.
+    #[inline]
+    pub fn input_at<'a, T: Element>(
+        self,
+        name: &'a str,
+        memory: &'a dyn Memory<T>,
+        offset: usize,
+        layout: &'a Layout,
+    ) -> Result<Operand<'a>> {
         expect_room(self.operation, name, layout, offset, memory.len())?;
         self.operand(name, T::DATA_TYPE, layout, offset, false, memory.lend(self.stream))
+    }
+
+    /// Memory of this crate's own that only launches touch, so that sharing it is harmless.
+    pub fn state<'a>(self, name: &'a str, tensor: &'a Tensor<u8>) -> Result<Operand<'a>> {
+        Ok(Operand { writes: true, ..self.input(name, tensor)? })
     }
 
     /// An output, which the launch may also read.

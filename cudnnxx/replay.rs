@@ -13,7 +13,8 @@ impl Cudnn {
     /// them.
     ///
     /// Launches that share no written memory become parallel branches. Buffers that `body`
-    /// allocates live as long as the replay. Copies from or to the host, events and other streams
+    /// allocates are made anew by each replay, in memory that the replay keeps and reuses once they
+    /// are dropped; those made from host data are constants. Copies from or to the host, events and other streams
     /// are errors inside `body`: refill the inputs between replays instead.
     ///
     /// ```no_run

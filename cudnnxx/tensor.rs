@@ -45,6 +45,11 @@ impl<T: Element> Tensor<T> {
         Self::new(DeviceBuffer::uninit(stream, layout.span())?, layout)
     }
 
+    /// Like [`uninit`](Self::uninit), for contents that must last from one replay to the next.
+    pub(crate) fn lasting(stream: &impl AsRef<Stream>, layout: Layout) -> Result<Self> {
+        Self::new(DeviceBuffer::lasting(stream, layout.span())?, layout)
+    }
+
     /// Uploads elements that are already in the layout's order in memory. Blocks.
     pub fn from_host(stream: &impl AsRef<Stream>, layout: Layout, host: &[T]) -> Result<Self> {
         expect_count(&layout, layout.span(), host.len())?;
@@ -57,7 +62,7 @@ impl<T: Element> Tensor<T> {
         expect_count(&layout, layout.len(), host.len())?;
         expect_disjoint("upload", "host data", &layout)?;
         // The device refuses an absurd span with an error, where the host would abort.
-        let mut tensor = Self::uninit(stream, layout)?;
+        let mut tensor = Self::lasting(stream, layout)?;
         let mut stored = bytemuck::zeroed_vec(layout.span());
         layout.offsets().zip(host).for_each(|(offset, &element)| stored[offset] = element);
         tensor.memory.initialise(&stored)?;

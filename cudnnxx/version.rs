@@ -33,6 +33,22 @@ impl Version {
         let number = cudnn_sys::cudnn()?.version();
         Ok(Self::new(number / 10_000, number / 100 % 100, number % 100))
     }
+
+    /// The CUDA version that the loaded cuDNN was built for, as `(major, minor)`.
+    #[doc(alias = "cudnnGetCudartVersion")]
+    pub fn built_for_cuda() -> Result<(usize, usize)> {
+        // SAFETY: the call has no preconditions.
+        let number = unsafe { cudnn_sys::cudnn()?.cudnnGetCudartVersion() }?;
+        Ok((number / 1000, number % 1000 / 10))
+    }
+
+    /// The newest compute capability that the loaded cuDNN knows, as `(major, minor)`.
+    #[doc(alias = "cudnnGetMaxDeviceVersion")]
+    pub fn newest_compute_capability() -> Result<(usize, usize)> {
+        // SAFETY: the call has no preconditions.
+        let number = unsafe { cudnn_sys::cudnn()?.cudnnGetMaxDeviceVersion() }?;
+        Ok((number / 100, number % 100 / 10))
+    }
 }
 
 impl fmt::Display for Version {

@@ -15,17 +15,32 @@ use crate::{Element, Error, Result};
 pub struct DeviceBuffer<T> {
     /// Shared only with replays.
     pub(super) allocation: Arc<Allocation>,
+    len: usize,
     _element: PhantomData<T>,
 }
 
 impl<T: Element> DeviceBuffer<T> {
     /// `len` elements of unspecified value, for outputs. Reading them is safe, but meaningless.
+    #[inline]
     pub fn uninit(stream: &impl AsRef<Stream>, len: usize) -> Result<Self> {
+        Self::allocate(len, |bytes| capture::temporary(stream.as_ref(), bytes))
+    }
+
+    /// Like [`uninit`](Self::uninit), but a recording never shares its memory with another buffer.
+    pub(crate) fn lasting(stream: &impl AsRef<Stream>, len: usize) -> Result<Self> {
+        Self::allocate(len, |bytes| Allocation::new(stream.as_ref(), bytes).map(Arc::new))
+    }
+
+    fn allocate(len: usize, allocate: impl FnOnce(usize) -> Result<Arc<Allocation>>) -> Result<Self> {
         let bytes = std::alloc::Layout::array::<T>(len).map_err(|_| {
             Error::invalid("allocation", format_args!("{len} elements are too many"))
         })?;
-        let allocation = Arc::new(Allocation::new(stream.as_ref(), bytes.size())?);
-        Ok(Self { allocation, _element: PhantomData })
+        Ok(Self { allocation: allocate(bytes.size())?, len, _element: PhantomData })
+    }
+
+    /// The same memory. The caller keeps the two from being misused.
+    pub(crate) fn alias(&self) -> Self {
+        Self { allocation: self.allocation.clone(), ..*self }
     }
 
     /// `len` zeros.
@@ -37,7 +52,7 @@ impl<T: Element> DeviceBuffer<T> {
 
     /// A copy of `host`. Blocks. Inside a recording it makes a constant: the copy happens once.
     pub fn from_host(stream: &impl AsRef<Stream>, host: &[T]) -> Result<Self> {
-        let mut buffer = Self::uninit(stream, host.len())?;
+        let mut buffer = Self::lasting(stream, host.len())?;
         buffer.initialise(host)?;
         Ok(buffer)
     }
@@ -50,7 +65,7 @@ impl<T: Element> DeviceBuffer<T> {
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {
-        self.allocation.bytes() / size_of::<T>()
+        self.len
     }
 
     /// Whether there are no elements.

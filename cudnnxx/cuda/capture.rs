@@ -5,11 +5,14 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{ptr, slice};
 
 use cudnn_sys::cuda as sys;
 use fixedbitset::FixedBitSet;
 
+use super::temporaries::Temporaries;
 use super::{Allocation, KeepAlive, Lease, Owner, Stream};
 use crate::error::{ensure, report};
 use crate::ffi::cuda;
@@ -51,12 +54,14 @@ struct Step {
 }
 
 pub(crate) struct Capture {
+    id: u64,
     recorded: Stream,
     private: Stream,
     capturing: bool,
     steps: Vec<Step>,
     /// Each workspace, and the last step to use it.
     workspaces: Vec<(Allocation, usize)>,
+    temporaries: Temporaries,
     owners: Vec<Owner>,
     /// A step that failed half-way leaves nodes that must never run.
     failure: Option<Error>,
@@ -96,6 +101,20 @@ pub(crate) fn refuse(stream: &Stream, operation: &'static str) -> Result<()> {
     let recording = Borrowed::take().0.as_ref().is_some_and(|capture| capture.recorded == *stream);
     ensure!(!recording, operation, "this cannot be recorded; do it before or after `record`");
     Ok(())
+}
+
+/// Tells this thread's recording, if there is one, from every other.
+pub(crate) fn current() -> Option<u64> {
+    Borrowed::take().0.as_ref().map(|capture| capture.id)
+}
+
+/// Memory with unspecified contents. A recording reuses what was dropped earlier in it.
+#[inline]
+pub(super) fn temporary(stream: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
+    match Borrowed::take().0.as_deref_mut() {
+        Some(capture) if capture.recorded == *stream && bytes > 0 => capture.temporaries.take(stream, bytes),
+        _ => Allocation::new(stream, bytes).map(Arc::new),
+    }
 }
 
 /// Runs `work` with the stream to queue on: `stream` itself, or its stand-in while recording.
@@ -140,7 +159,10 @@ impl Capture {
         unsafe {
             cuda!(cuStreamBeginCapture_v2(private.as_raw(), sys::CU_STREAM_CAPTURE_MODE_RELAXED))
         }?;
+        static NEXT: AtomicU64 = AtomicU64::new(0);
         Ok(Self {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+ temporaries: Temporaries::default(),
             recorded: stream.clone(),
             private,
             capturing: true,
@@ -172,7 +194,9 @@ impl Capture {
                     "borrowed memory",
                 )
             })?;
-            self.owners.push(owner.keep_alive());
+            if !self.temporaries.note_use(touch.name, touch.bytes.start, touch.writes)? {
+                self.owners.push(owner.keep_alive());
+            }
             step.touches.push((touch.bytes, touch.writes));
         }
         self.owners.extend(holder);
@@ -266,6 +290,7 @@ impl Capture {
                 .filter(|(index, step)| !step.lineage.contains(index - 1))
                 .count(),
             _workspaces: self.workspaces.drain(..).map(|(memory, _)| memory).collect(),
+            _temporaries: std::mem::take(&mut self.temporaries),
             _owners: std::mem::take(&mut self.owners),
         })
     }
@@ -298,6 +323,7 @@ pub(crate) struct Captured {
     /// The steps that need not wait for the one recorded before them.
     pub parallel_steps: usize,
     _workspaces: Vec<Allocation>,
+    _temporaries: Temporaries,
     _owners: Vec<Owner>,
 }
 

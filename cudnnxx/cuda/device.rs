@@ -1,13 +1,13 @@
 //! A GPU, its context and its memory pool.
 
 use std::ffi::CStr;
-use std::marker::PhantomData;
 use std::{fmt, ptr};
 
 use cudnn_sys::cuda as sys;
 use parking_lot::Mutex;
 
 use crate::error::report;
+use crate::exit::Inside;
 use crate::ffi::{cuda, narrow, widen};
 use crate::{Error, Result};
 
@@ -188,7 +188,7 @@ impl Device {
 impl State {
     #[inline]
     fn enter(&self) -> Result<ContextGuard> {
-        let mut current = ptr::null_mut();
+        let (inside, mut current) = (Inside::enter()?, ptr::null_mut());
         // SAFETY: the pointer is to a local, and the context is never released.
         unsafe {
             cuda!(cuCtxGetCurrent(&mut current))?;
@@ -196,7 +196,7 @@ impl State {
             if pushed {
                 cuda!(cuCtxPushCurrent_v2(self.context))?;
             }
-            Ok(ContextGuard { pushed, _this_thread: PhantomData })
+            Ok(ContextGuard { pushed, _inside: inside })
         }
     }
 }
@@ -204,7 +204,7 @@ impl State {
 /// Restores the caller's context when dropped.
 pub(crate) struct ContextGuard {
     pushed: bool,
-    _this_thread: PhantomData<*const ()>,
+    _inside: Inside,
 }
 
 impl Drop for ContextGuard {

@@ -26,6 +26,7 @@ mod memory;
 mod mirrored;
 mod pinned;
 mod stream;
+mod temporaries;
 
 pub(crate) use allocation::Allocation;
 pub use buffer::DeviceBuffer;
@@ -36,6 +37,6 @@ pub use foreign::ForeignBuffer;
 pub use frozen::FrozenBuffer;
 pub(crate) use memory::{KeepAlive, Owner};
 pub use memory::{Lease, Memory, MemoryMut};
-pub use mirrored::MirroredVec;
+pub use mirrored::{Mirrored, MirroredVec};
 pub use pinned::{PinnedBuffer, Transfer};
 pub use stream::Stream;

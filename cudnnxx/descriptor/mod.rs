@@ -20,21 +20,38 @@
 //! # Ok::<(), cudnnxx::Error>(())
 //! ```
 
-pub(crate) mod activation;
+mod activation;
+pub(crate) mod batch_norm;
 pub(crate) mod convolution;
-pub mod ctc;
-pub mod dropout;
+mod ctc;
+mod dropout;
 mod filter;
+mod lrn;
+mod op_tensor;
 mod owned;
-pub(crate) mod pooling;
+mod pooling;
+pub(crate) mod reduce;
 pub mod rnn;
 pub(crate) mod route;
+mod softmax;
+mod spatial;
 mod tensor;
-pub(crate) mod transform;
+mod transform;
 
+pub use activation::ActivationDescriptor;
+pub use batch_norm::{Affine, BatchNorm, BatchNormMode, NormGradients, Saved, Statistics};
 pub use convolution::{
     Algorithm, Candidate, ConvolutionDescriptor, MathType, PreparedConvolution,
     convolution_backward_bias,
 };
+pub use ctc::{CtcLossDescriptor, CtcTargets};
+pub use dropout::{DropoutDescriptor, DropoutMask};
 pub use filter::FilterDescriptor;
+pub use lrn::LrnDescriptor;
+pub use op_tensor::{OpTensorDescriptor, TensorOp};
+pub use pooling::PoolingDescriptor;
+pub use reduce::ReduceDescriptor;
+pub use softmax::{softmax_backward, softmax_forward};
+pub use spatial::SpatialTransformerDescriptor;
 pub use tensor::TensorDescriptor;
+pub use transform::{scale_tensor, set_tensor, transform_tensor};

@@ -42,6 +42,12 @@ impl<K: Kind> Owned<K> {
         K::create().map(Self)
     }
 
+    /// A descriptor that `set` has filled in.
+    pub fn with(set: impl FnOnce(*mut K) -> Result<()>) -> Result<Self> {
+        let descriptor = Self::create()?;
+        set(descriptor.0).map(|()| descriptor)
+    }
+
     pub fn as_raw(&self) -> *mut K {
         self.0
     }
@@ -62,6 +68,13 @@ impl Settings for sys::cudnnFilterStruct {}
 impl Settings for sys::cudnnConvolutionStruct {}
 impl Settings for sys::cudnnActivationStruct {}
 impl Settings for sys::cudnnPoolingStruct {}
+impl Settings for sys::cudnnOpTensorStruct {}
+impl Settings for sys::cudnnReduceTensorStruct {}
+impl Settings for sys::cudnnLRNStruct {}
+impl Settings for sys::cudnnSpatialTransformerStruct {}
+impl Settings for sys::cudnnCTCLossStruct {}
+impl Settings for sys::cudnnRNNDataStruct {}
+
 
 // SAFETY: a descriptor is host memory that is tied to no thread.
 unsafe impl<K: Kind> Send for Owned<K> {}

@@ -17,16 +17,20 @@ impl RawTensor {
     /// Describes `layout` with at least four dims, presented in `format` if it can be. An empty
     /// layout, which cuDNN cannot describe, leaves the descriptor unset.
     pub fn new(data_type: DataType, layout: &Layout, format: Format) -> Result<Self> {
+        let mut layout = *layout;
+        while layout.rank() < 4 {
+            layout = layout.unsqueeze(layout.rank())?;
+        }
+        Self::exactly(data_type, &layout.canonical(format))
+    }
+
+    /// Describes `layout` with the rank and the strides that it has.
+    pub fn exactly(data_type: DataType, layout: &Layout) -> Result<Self> {
         const OPERATION: &str = "tensor descriptor";
         let descriptor = Self::create()?;
         if layout.is_empty() {
             return Ok(descriptor);
         }
-        let mut layout = *layout;
-        while layout.rank() < 4 {
-            layout = layout.unsqueeze(layout.rank())?;
-        }
-        let layout = layout.canonical(format);
         if layout.strides().contains(&0) {
             let reason = format_args!("{layout} repeats a dim by a stride of zero; copy it first");
             return Err(Error::unsupported(OPERATION, reason));

@@ -1,77 +1,161 @@
-//! Copying, adding and scaling whole tensors.
+//! Copying, adding, filling and scaling whole tensors.
 
-use std::sync::Arc;
-
-use super::tensor::RawTensor;
-use crate::element::HostScalar;
+use super::op_tensor::TensorOp;
+use super::route::{Factors, Pointer, Route, Slot};
+use crate::element::{HostScalar, read_factor};
 use crate::ffi::{cuda, cudnn};
-use crate::kernel::{Kernel, Port};
-use crate::layout::{broadcast_dims, common_format};
-use crate::{DataType, Error, Result, TensorSpec};
+use crate::layout::common_format;
+use crate::{AsTensor, AsTensorMut, Blend, DataType, Float, Format, Handle, Result};
 
-/// `y = alpha * x + beta * y`, between any strides. `x` may be broadcast, by dims of size 1 or
-/// strides of zero. Takes `x` and `y`, then alpha and beta.
-pub(crate) fn transform_kernel(x: TensorSpec, y: TensorSpec) -> Result<Arc<Kernel>> {
-    const OPERATION: &str = "transform";
-    if broadcast_dims(x.dims(), y.dims()).is_none_or(|dims| *dims != *y.dims()) {
-        let expected = format_args!("dims that stretch to {:?}", y.dims());
-        return Err(Error::tensor(OPERATION, "x", expected, format_args!("{:?}", x.dims())));
-    }
-    let ports = [Port::input(x), Port::output(y)];
-    if y.layout.is_empty() {
-        return Ok(Kernel::new(OPERATION, ports, 2, 0, |_, _| Ok(())));
-    }
-    let source = x.layout.without_repeats()?;
-    let broadcasts = source.dims() != y.dims();
-    let format = common_format([&source, &y.layout]);
-    let x = RawTensor::new(x.data_type, &source, format)?;
-    let y = RawTensor::new(y.data_type, &y.layout, format)?;
-    // SAFETY: the descriptors describe the ports.
-    Ok(Kernel::new(OPERATION, ports, 2, 0, move |call, at| unsafe {
-        match broadcasts {
-            true => cudnn!(cudnnAddTensor(
-                call.handle,
-                at[2],
-                x.as_raw(),
-                at[0],
-                at[3],
-                y.as_raw(),
-                at[1]
-            )),
-            false => cudnn!(cudnnTransformTensor(
-                call.handle,
-                at[2],
-                x.as_raw(),
-                at[0],
-                at[3],
-                y.as_raw(),
-                at[1]
-            )),
-        }
-    }))
+/// `y = alpha * x + beta * y`, between any layouts. `x` is broadcast to `y`, as NumPy does it.
+#[doc(alias = "cudnnTransformTensor", alias = "cudnnAddTensor", alias = "add_tensor")]
+pub fn transform_tensor<T: Float>(
+    handle: &Handle,
+    blend: Blend,
+    x: &dyn AsTensor<T>,
+    y: &mut dyn AsTensorMut<T>,
+) -> Result<()> {
+    handle.call("transform").input("x", x)?.output("y", y)?.blend::<T>(blend).run(&(), |route, ()| {
+        let [x, y] = route.operands(["x", "y"])?;
+        route.transform(x, y, Factors::Given)
+    })
 }
 
-/// `y = factor * y`, where a factor of zero clears NaN too. Takes `y`, then the factor.
-pub(crate) fn scale_kernel(y: TensorSpec) -> Result<Arc<Kernel>> {
-    const OPERATION: &str = "scale";
-    let ports = [Port::output(y)];
-    if y.layout.is_empty() {
-        return Ok(Kernel::new(OPERATION, ports, 1, 0, |_, _| Ok(())));
+/// Sets every element of `y` to `value`.
+#[doc(alias = "cudnnSetTensor")]
+pub fn set_tensor<T: Float>(handle: &Handle, value: T, y: &mut dyn AsTensorMut<T>) -> Result<()> {
+    let value = HostScalar::new(value);
+    handle.call("set").output("y", y)?.run(&value, |route, value| route.fill(route.slots[0], *value))
+}
+
+/// `y = factor * y`. A factor of zero clears NaN too.
+#[doc(alias = "cudnnScaleTensor")]
+pub fn scale_tensor<T: Float>(handle: &Handle, factor: f64, y: &mut dyn AsTensorMut<T>) -> Result<()> {
+    let blend = Blend::new(0.0, factor);
+    handle.call("scale").output("y", y)?.blend::<T>(blend).run(&(), |route, ()| route.blend_zero(route.slots[0], Factors::Given))
+}
+
+impl Route {
+    /// Copies between any strides and float types, broadcasting `from`.
+    pub fn copy(&mut self, from: Slot, to: Slot) -> Result<()> {
+        self.transform(from, to, Factors::REPLACE)
     }
-    let descriptor = RawTensor::new(y.data_type, &y.layout, y.layout.format())?;
-    // SAFETY: the descriptor describes the port, and a dense tensor is all of its span.
-    Ok(Kernel::new(OPERATION, ports, 1, 0, move |call, at| unsafe {
-        let clears = match y.data_type {
-            DataType::F64 => at[1].cast::<f64>().read() == 0.0,
-            _ => at[1].cast::<f32>().read() == 0.0,
-        };
-        let raw = descriptor.as_raw();
-        match (clears, y.layout.is_dense()) {
-            (true, true) => cuda!(cuMemsetD8Async(at[0] as u64, 0, y.bytes(), call.stream)),
-            (true, false) => {
-                cudnn!(cudnnSetTensor(call.handle, raw, at[0], HostScalar::default().as_ptr()))
-            }
-            (false, _) => cudnn!(cudnnScaleTensor(call.handle, raw, at[0], at[1])),
+
+    /// `to = alpha * from + beta * to`, as [`copy`](Self::copy) pairs their elements.
+    pub fn transform(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
+        let from = from.stretched_to(to.dims())?;
+        let small = |slot: Slot| slot.rank() <= 5 && slot.layout().span() < 1 << 31;
+        let in_kind = from.data_type() == to.data_type();
+        let (bytes, dense) = (to.spec.bytes(), to.layout().is_dense());
+        if to.is_empty() {
+            Ok(())
+        } else if in_kind && dense && factors == Factors::REPLACE && from.layout().is_equivalent(to.layout()) {
+            // SAFETY: both tensors fill `bytes`.
+            self.call([from.at(), to.at()], 0, move |call, [from, to]| unsafe {
+                cuda!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, bytes, call.stream))
+            })
+        } else if from.dims() != to.dims() {
+            self.broadcast(from, to, factors)
+        } else if small(from) && small(to) {
+            // Left as they are, because cuDNN has fast kernels for NCHW to NHWC and back.
+            self.transform_once(from, to, factors)
+        } else {
+            self.elementwise([to, from], &|route, [to, from]| route.transform_once(from, to, factors))
         }
-    }))
+    }
+
+    fn transform_once(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
+        let types = [from, to].map(|slot| slot.data_type());
+        if !types.iter().all(|data_type| data_type.is_float()) {
+            return Err(self.refusal(format_args!("`{}` must be packed and aligned, as it is {}", from.name, types[0])));
+        }
+        let format = common_format([from.layout(), to.layout()]);
+        let (xd, yd) = (from.describe(format)?, to.describe(format)?);
+        let [alpha, beta] = factors.pointers(if types[0] == DataType::F64 { types[0] } else { types[1] });
+        // SAFETY: the descriptors describe the slots.
+        self.call([alpha, from.at(), beta, to.at()], 0, move |call, [alpha, x, beta, y]| unsafe {
+            cudnn!(cudnnTransformTensor(call.handle, alpha, xd.as_raw(), x, beta, yd.as_raw(), y))
+        })
+    }
+
+    fn broadcast(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
+        let add = |route: &mut Self| {
+            let format = common_format([from.layout(), to.layout()]);
+            let (xd, yd) = (from.describe(format)?, to.describe(format)?);
+            let [alpha, beta] = factors.pointers(to.data_type());
+            // SAFETY: the descriptors describe the slots, and `from` stretches to `to`.
+            route.try_call([alpha, from.at(), beta, to.at()], 0, move |call, [alpha, x, beta, y]| unsafe {
+                cudnn!(cudnnAddTensor(call.handle, alpha, xd.as_raw(), x, beta, yd.as_raw(), y))
+            })
+        };
+        // That call knows only the patterns of a bias; op-tensor broadcasts in any way.
+        let add_to_zeros = |route: &mut Self| {
+            let (source, sum) = (route.scratch(to.data_type(), to.layout().like(from.dims())?)?, route.scratch_like(to)?);
+            route.copy(from, source)?;
+            route.zero(sum)?;
+            route.combine(TensorOp::Add, sum, source, sum)?;
+            route.transform(sum, to, factors)
+        };
+        match from.data_type() == to.data_type() {
+            true => self.first_of(&[&add, &add_to_zeros]),
+            false => self.scope(add_to_zeros),
+        }
+    }
+
+    pub fn zero(&mut self, slot: Slot) -> Result<()> {
+        self.fill(slot, HostScalar::default())
+    }
+
+    /// Sets each element to `value`, which is of the slot's type.
+    pub fn fill(&mut self, slot: Slot, value: HostScalar) -> Result<()> {
+        if slot.is_empty() {
+            return Ok(());
+        }
+        if !slot.layout().is_dense() {
+            return self.scope(|route| {
+                let dense = route.scratch_like(slot)?;
+                route.fill(dense, value)?;
+                route.copy(dense, slot)
+            });
+        }
+        let (count, size, bits) = (slot.len(), slot.data_type().size(), value.bits());
+        if size == 8 && bits != 0 {
+            return self.elementwise([slot], &|route, [slot]| {
+                let yd = slot.describe(Format::RowMajor)?;
+                // SAFETY: the descriptor describes the slot, and the value is of its type.
+                route.call([slot.at(), Pointer::constant(value)], 0, move |call, [y, value]| unsafe {
+                    cudnn!(cudnnSetTensor(call.handle, yd.as_raw(), y, value))
+                })
+            });
+        }
+        // SAFETY: a dense tensor is `count` elements of `size` bytes.
+        self.call([slot.at()], 0, move |call, [y]| unsafe {
+            match size {
+                2 => cuda!(cuMemsetD16Async(y as u64, bits as u16, count, call.stream)),
+                4 => cuda!(cuMemsetD32Async(y as u64, bits as u32, count, call.stream)),
+                _ => cuda!(cuMemsetD8Async(y as u64, bits as u8, count * size, call.stream)),
+            }
+        })
+    }
+
+    /// Blends a result of zero into `slot`, which leaves `beta * slot`.
+    pub fn blend_zero(&mut self, slot: Slot, factors: Factors) -> Result<()> {
+        if !factors.reads_output() {
+            return self.zero(slot);
+        }
+        self.elementwise([slot], &|route, [slot]| {
+            route.any_stage(Format::RowMajor, &|stage| {
+                let y = stage.blended(slot, factors)?;
+                let (yd, bytes, data_type) = (stage.describe(y)?, y.spec.bytes(), y.data_type());
+                let [_, beta] = factors.pointers(y.data_type());
+                // SAFETY: the descriptor describes the slot, which is dense; beta is a factor for it.
+                stage.try_call([y.at(), beta], 0, move |call, [y, beta]| unsafe {
+                    match read_factor(data_type, beta) == 0.0 {
+                        true => cuda!(cuMemsetD8Async(y as u64, 0, bytes, call.stream)),
+                        false => cudnn!(cudnnScaleTensor(call.handle, yd.as_raw(), y, beta)),
+                    }
+                })
+            })
+        })
+    }
 }

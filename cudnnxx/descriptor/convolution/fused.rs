@@ -33,7 +33,7 @@ pub(super) fn kernel(
     }
     let [x, w, y] = problem.specs;
     let bias = Layout::packed(bias.dims())?;
-    let per_channel = y.layout.lifted()?.per_channel(OPERATION, "bias", &bias)?;
+    let per_channel = bias.shaped_as(OPERATION, "bias", &y.layout.lifted()?.channel_dims())?;
     let mut ports =
         vec![Port::input(x), Port::input(w), Port::input(y.with_layout(bias)), Port::output(y)];
     ports.extend(has_z.then_some(Port::input(y)));

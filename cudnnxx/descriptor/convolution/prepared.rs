@@ -34,7 +34,7 @@ impl<T: Float> PreparedConvolution<T> {
         layouts: [&Layout; 3],
     ) -> Result<Self> {
         let specs = layouts.map(|layout| TensorSpec::new::<T>(*layout));
-        let kernel = staged(problem.kernel(handle, algorithm)?, &specs)?;
+        let kernel = staged(handle, problem.kernel(handle, algorithm)?, &specs)?;
         Ok(Self {
             handle: handle.clone(),
             specs,
@@ -69,7 +69,7 @@ impl<T: Float> PreparedConvolution<T> {
 
     /// Uses another algorithm, if cuDNN supports it for these layouts.
     pub fn set_algorithm(&mut self, algorithm: Algorithm) -> Result<()> {
-        self.kernel = staged(self.problem.kernel(&self.handle, algorithm)?, &self.specs)?;
+        self.kernel = staged(&self.handle, self.problem.kernel(&self.handle, algorithm)?, &self.specs)?;
         self.algorithm = algorithm;
         Ok(())
     }
@@ -131,7 +131,7 @@ impl<T: Float> PreparedConvolution<T> {
             z.is_some(),
         )?;
         let [x, w, y] = self.specs;
-        let kernel = staged(kernel, &[x, w, operands[2].spec(), y, y])?;
+        let kernel = staged(&self.handle, kernel, &[x, w, operands[2].spec(), y, y])?;
         kernel.launch(&self.handle, &operands, &blend.factors(T::DATA_TYPE))
     }
 }

@@ -10,7 +10,7 @@ use cudnn_sys as sys;
 use super::{Algorithm, Candidate, MathType, RawConvolution};
 use crate::descriptor::filter::RawFilter;
 use crate::descriptor::tensor::RawTensor;
-use crate::descriptor::transform;
+use crate::descriptor::route::{Factors, Route};
 use crate::errata;
 use crate::ffi::cudnn;
 use crate::kernel::{Kernel, Port};
@@ -194,11 +194,9 @@ impl Problem {
         let ports = [Port::input(first), Port::input(second), Port::output(output)];
         let (operation, number) = (self.direction.operation(), self.number(algorithm)?);
         if self.is_empty() {
-            // A sum of no terms is zero, which leaves `beta * output`.
-            let scale = transform::scale_kernel(output)?;
-            // SAFETY: the output's port is the same, and beta is the factor.
-            let run = move |call, at: &[_]| unsafe { scale.run(call, &[at[2], at[4]]) };
-            return Ok(Kernel::new(operation, ports, 2, 0, run));
+            // A sum of no terms is zero.
+            let ports = self.direction.names().into_iter().zip(ports);
+            return Route::build(handle, operation, ports, 2, &mut |route| route.blend_zero(route.slots[2], Factors::Given));
         }
         let problem = self.clone();
         Ok(Kernel::new(

@@ -1,10 +1,14 @@
 //! Dims and strides.
 
+mod joint;
+
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 use smallvec::SmallVec;
+
+pub(crate) use joint::{broadcast_dims, collapse, common_format, expect_dims, stretches};
 
 use crate::error::ensure;
 use crate::{Error, Result};
@@ -131,6 +135,11 @@ impl Layout {
         let mut axes: Dims = (0..self.rank()).rev().collect();
         axes.sort_by_key(|&axis| (self.strides[axis], self.dims[axis] > 1));
         axes
+    }
+
+    /// The axes by descending stride.
+    pub(crate) fn outer_to_inner(&self) -> Dims {
+        self.inner_to_outer().into_iter().rev().collect()
     }
 
     /// The number of dims.
@@ -284,6 +293,11 @@ impl Layout {
         Ok(Self::checked(&dims, &strides)?.canonical(self.format()))
     }
 
+    /// With leading dims of size 1, up to `rank`.
+    pub(crate) fn with_rank(&self, rank: usize) -> Result<Self> {
+        (self.rank()..rank).try_fold(*self, |layout, _| layout.unsqueeze(0))
+    }
+
     /// With one spatial dim, which cuDNN cannot have, a height of 1 is inserted.
     pub(crate) fn lifted(&self) -> Result<Self> {
         if self.rank() == 3 { self.unsqueeze(2) } else { Ok(*self) }
@@ -298,27 +312,24 @@ impl Layout {
         )
     }
 
-    /// Views the tensor `name`, which must hold one element per channel of this one (`[c]`,
-    /// `[1, c, 1, 1]` and so on), with this one's rank.
-    pub(crate) fn per_channel(
-        &self,
-        operation: &'static str,
-        name: &str,
-        vector: &Self,
-    ) -> Result<Self> {
-        ensure!(self.rank() >= 2, operation, "{self} has no channels");
-        let mut dims = Dims::from_elem(1, self.rank());
-        dims[1] = self.dims[1];
-        if vector.len() != dims[1] || vector.dims().iter().filter(|&&dim| dim != 1).count() > 1 {
-            let expected = format_args!("a vector of {}", dims[1]);
-            return Err(Error::tensor(
-                operation,
-                name,
-                expected,
-                format_args!("{:?}", vector.dims()),
-            ));
+    /// These dims with 1 in place of all but the channels.
+    pub(crate) fn channel_dims(&self) -> Dims {
+        self.dims().iter().enumerate().map(|(axis, &dim)| if axis == 1 { dim } else { 1 }).collect()
+    }
+
+    /// Views the tensor `name` with `dims`. It must have those, but for any of size 1, or be a
+    /// vector of as many elements.
+    pub(crate) fn shaped_as(&self, operation: &'static str, name: &str, dims: &[usize]) -> Result<Self> {
+        let proper = |dims: &[usize]| dims.iter().copied().filter(|&dim| dim != 1).collect::<Dims>();
+        let (own, wanted) = (proper(self.dims()), proper(dims));
+        if own == wanted || *own == [wanted.iter().product()] {
+            return self.reshape(dims);
         }
-        vector.reshape(dims)
+        let expected = match *wanted {
+            [] | [_] => format!("a vector of {}", wanted.first().unwrap_or(&1)),
+            _ => format!("dims {dims:?}"),
+        };
+        Err(Error::tensor(operation, name, expected, format_args!("{:?}", self.dims())))
     }
 
     /// Repeats size-1 dims, and adds leading ones, with a stride of zero.
@@ -415,34 +426,3 @@ impl fmt::Debug for Layout {
     }
 }
 
-/// The format to present a group of tensors in: channels last unless one of them rules it out.
-pub(crate) fn common_format<'a>(layouts: impl IntoIterator<Item = &'a Layout>) -> Format {
-    match layouts.into_iter().all(|layout| layout.follows(Format::ChannelsLast)) {
-        true => Format::ChannelsLast,
-        false => Format::RowMajor,
-    }
-}
-
-/// The dims of an elementwise result of two tensors of one rank, if they have one.
-pub(crate) fn broadcast_dims(a: &[usize], b: &[usize]) -> Option<Dims> {
-    let pair = |(&a, &b)| if a == b || b == 1 { Some(a) } else { (a == 1).then_some(b) };
-    (a.len() == b.len()).then(|| a.iter().zip(b).map(pair).collect())?
-}
-
-/// Checks that the tensor `name` has the dims that `operation` needs.
-pub(crate) fn expect_dims(
-    operation: &'static str,
-    name: &str,
-    layout: &Layout,
-    dims: &[usize],
-) -> Result<()> {
-    if layout.dims() == dims {
-        return Ok(());
-    }
-    Err(Error::tensor(
-        operation,
-        name,
-        format_args!("dims {dims:?}"),
-        format_args!("{:?}", layout.dims()),
-    ))
-}

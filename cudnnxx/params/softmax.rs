@@ -1,0 +1,26 @@
+//! Softmax parameters.
+
+/// A softmax, or its logarithm. The largest element is subtracted first, so nothing overflows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Softmax {
+    /// With none, it is over all dims but the first.
+    pub(crate) axis: Option<usize>,
+    pub(crate) log: bool,
+}
+
+impl Softmax {
+    /// Over one dim. Dim 1 is cuDNN's channel mode.
+    pub const fn over(axis: usize) -> Self {
+        Self { axis: Some(axis), log: false }
+    }
+
+    /// Over all dims but the first: cuDNN's instance mode.
+    pub const fn per_instance() -> Self {
+        Self { axis: None, log: false }
+    }
+
+    /// Gives the logarithm of the probabilities.
+    pub const fn log(self) -> Self {
+        Self { log: true, ..self }
+    }
+}
