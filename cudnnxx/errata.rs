@@ -8,18 +8,39 @@ use crate::{DataType, Error, Layout, Result, Version};
 pub(crate) enum Erratum {
     /// A 16-bit 3-d convolution of a tensor over 2 GiB gives wrong results.
     Large16BitConvolution3d,
+    /// A 3-d convolution in TF32 gives wrong results.
+    Tf32Convolution3d,
+    /// The attention kernels need patterns of their own, or give wrong results.
+    Attention,
+    /// Without a padding mask, attention's gradients can be NaN where a tile is partly filled.
+    AttentionGradientsOfPartialTiles,
+    /// A causal mask on one query gives wrong results.
+    CausalAttentionOfOneQuery,
 }
+
+/// Later than any version.
+const UNFIXED: Version = Version::new(10, 0, 0);
 
 /// Each fault, from the first version that has it to the first that does not.
 const ERRATA: &[(Erratum, Range<Version>)] =
-    &[(Erratum::Large16BitConvolution3d, Version::new(9, 8, 0)..Version::new(9, 15, 0))];
+    &[(Erratum::Large16BitConvolution3d, Version::new(9, 8, 0)..Version::new(9, 15, 0)),
+(Erratum::Tf32Convolution3d, Version::new(9, 10, 2)..Version::new(9, 16, 0)),
+(Erratum::Attention, Version::new(9, 0, 0)..Version::new(9, 10, 2)),
+(Erratum::AttentionGradientsOfPartialTiles, Version::new(9, 0, 0)..UNFIXED),
+(Erratum::CausalAttentionOfOneQuery, Version::new(9, 18, 0)..Version::new(9, 19, 0)),
+];
 
 impl Erratum {
     /// The version that fixes the fault, if the loaded cuDNN has it.
-    pub fn fixed_in(self) -> Result<Option<Version>> {
+    fn fixed_in(self) -> Result<Option<Version>> {
         let loaded = Version::loaded()?;
         let mut rows = ERRATA.iter().filter(|(erratum, _)| *erratum == self);
         Ok(rows.find(|(_, versions)| versions.contains(&loaded)).map(|(_, versions)| versions.end))
+    }
+
+    /// Whether the loaded cuDNN has the fault.
+    pub fn applies(self) -> Result<bool> {
+        Ok(self.fixed_in()?.is_some())
     }
 
     /// Refuses `what`, if the loaded cuDNN has the fault.
@@ -39,4 +60,9 @@ pub(crate) fn check_convolution(data_type: DataType, layouts: [&Layout; 3]) -> R
             .refuse("convolution", "16-bit 3-d convolutions over 2 GiB")?;
     }
     Ok(())
+}
+
+/// Whether a convolution of tensors of this rank may use TF32, where the user allows it.
+pub(crate) fn tf32_works(rank: usize) -> Result<bool> {
+    Ok(rank != 5 || !Erratum::Tf32Convolution3d.applies()?)
 }

@@ -80,7 +80,7 @@ pub use graph::Graph;
 pub use handle::Handle;
 pub use layout::{Format, Layout, MAX_RANK};
 pub use ops::{Cudnn, Epilogue};
-pub use params::{Activation, Blend, Convolution, Pooling};
+pub use params::{Activation, Attention, Blend, Convolution, Norm, Pooling};
 pub use plan::{Options, Plan};
 pub use replay::Replay;
 pub use spec::TensorSpec;

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use crate::cuda::capture::Touch;
-use crate::cuda::{Lease, Memory, Stream};
+use crate::cuda::{DeviceBuffer, Lease, Memory, Stream};
 use crate::spec::alignment_of;
 use crate::tensor::{expect_disjoint, expect_room};
 use crate::{AsTensor, AsTensorMut, DataType, Element, Error, Layout, Result, Tensor, TensorSpec};
@@ -52,6 +52,12 @@ impl Lender<'_> {
     /// Memory of this crate's own that only launches touch, so that sharing it is harmless.
     pub fn state<'a>(self, name: &'a str, tensor: &'a Tensor<u8>) -> Result<Operand<'a>> {
         Ok(Operand { writes: true, ..self.input(name, tensor)? })
+    }
+
+    /// A tensor of any type in bytes of this crate's own.
+    pub fn untyped<'a>(self, bytes: &'a DeviceBuffer<u8>, spec: &'a TensorSpec, writes: bool) -> Result<Operand<'a>> {
+        expect_room(self.operation, "scratch", &spec.layout, 0, bytes.len() / spec.data_type.size())?;
+        self.operand("scratch", spec.data_type, &spec.layout, 0, writes, bytes.lend(self.stream))
     }
 
     /// An output, which the launch may also read.

@@ -97,6 +97,24 @@ pub(super) fn duplicate<T: Element>(
     })
 }
 
+/// Fills `target` with copies of `pattern`, which is no longer than it. Blocks.
+pub(crate) fn repeat(stream: &Stream, target: &mut dyn MemoryMut<u8>, pattern: &[u8]) -> Result<()> {
+    let (total, mut filled) = (target.len(), pattern.len());
+    ensure!((1..=total).contains(&filled), "copy", "{filled} bytes cannot fill {total}");
+    let _context = stream.enter()?;
+    let (to, raw) = (target.lend_mut(stream)?, stream.as_raw());
+    // SAFETY: each range lies within the lease, and the stream is drained before `pattern` is freed.
+    unsafe {
+        cuda!(cuMemcpyHtoDAsync_v2(to.address, pattern.as_ptr().cast(), filled, raw))?;
+        stream.synchronize()?;
+        while filled < total {
+            cuda!(cuMemcpyDtoDAsync_v2(to.address + filled as u64, to.address, filled.min(total - filled), raw))?;
+            filled *= 2;
+        }
+    }
+    Ok(())
+}
+
 /// Queues a fill with zeros.
 pub(super) fn zero<T: Element>(stream: &Stream, target: &mut dyn MemoryMut<T>) -> Result<()> {
     let bytes = target.len() * size_of::<T>();

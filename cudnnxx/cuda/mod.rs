@@ -30,7 +30,7 @@ mod temporaries;
 
 pub(crate) use allocation::Allocation;
 pub use buffer::DeviceBuffer;
-pub(crate) use copy::read;
+pub(crate) use copy::{read, repeat};
 pub use device::{Device, MemoryUsage};
 pub use event::Event;
 pub use foreign::ForeignBuffer;

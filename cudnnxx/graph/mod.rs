@@ -19,7 +19,7 @@
 //! # Ok::<(), cudnnxx::Error>(())
 //! ```
 
-mod concat;
+mod attention;
 mod convolution;
 mod display;
 mod matmul;
@@ -27,19 +27,21 @@ mod node;
 mod norm;
 mod pointwise;
 mod ports;
+mod random;
 mod resample;
+mod shape;
 mod value;
 
 use std::hash::{Hash, Hasher};
 
-pub use concat::*;
+pub use attention::{Attended, AttentionGradients, AttentionValues, Fp8Scales};
+pub(crate) use attention::{RAGGED_ROLES, token_stride};
 pub(crate) use node::{Node, Op};
-pub use norm::*;
+pub use norm::{NormGradients, Normalized, Running};
 pub(crate) use pointwise::Pointwise;
-pub use pointwise::{BinaryOp, UnaryOp};
-pub use resample::*;
-pub use value::{Input, Output, Scalar, Value};
-pub(crate) use value::{Storage, ValueInfo};
+pub use random::Distribution;
+pub(crate) use value::{Indices, Storage, ValueInfo};
+pub use value::{IndicesInput, IndicesOutput, Input, LengthsInput, Output, PagesInput, Scalar, Value};
 
 use crate::error::ensure;
 use crate::{DataType, Error, Layout, Result, TensorSpec};
@@ -85,9 +87,41 @@ impl Graph {
         Ok(&self.values[value.index])
     }
 
+    /// Like [`info`](Self::info), for a place that a scalar or a constant cannot take.
+    fn tensor(&self, operation: &'static str, value: Value) -> Result<&ValueInfo> {
+        let info = self.info(operation, value)?;
+        match info.is_by_value() {
+            true => Err(Error::tensor(operation, &info.name, "a tensor", "a number")),
+            false => Ok(info),
+        }
+    }
+
+    /// `value`, if it is a tensor of one element.
+    fn single(&self, operation: &'static str, value: Value) -> Result<Value> {
+        let info = self.tensor(operation, value)?;
+        match info.spec.layout.len() {
+            1 => Ok(value),
+            _ => Err(Error::tensor(operation, &info.name, "one element", info.spec.layout)),
+        }
+    }
+
+    fn expect_room(&self, operation: &'static str, values: usize) -> Result<()> {
+        ensure!(self.values.len() + values <= MAX_VALUES, operation, "a graph holds at most {MAX_VALUES} values");
+        Ok(())
+    }
+
+    /// How many times the value at `index` is an operation's input.
+    pub(crate) fn readers(&self, index: usize) -> usize {
+        self.nodes.iter().flat_map(|node| &node.inputs).filter(|input| input.1 == index).count()
+    }
+
+    pub(crate) fn is_used(&self, index: usize) -> bool {
+        self.values[index].storage == Storage::Output || self.readers(index) > 0
+    }
+
     pub(crate) fn push_value(&mut self, name: &str, spec: TensorSpec, storage: Storage) -> Value {
         let value = Value::new(self.values.len());
-        self.values.push(ValueInfo { name: name.into(), spec, storage });
+        self.values.push(ValueInfo { name: name.into(), spec, storage, indices: None, ragged: None });
         self.handles.push(value);
         value
     }
@@ -100,8 +134,7 @@ impl Graph {
         inputs: &[(&'static str, Value)],
         outputs: [(&'static str, TensorSpec); N],
     ) -> Result<[Value; N]> {
-        let room = self.values.len() + N <= MAX_VALUES;
-        ensure!(room, op.name(), "a graph holds at most {MAX_VALUES} values");
+        self.expect_room(op.name(), N)?;
         let inputs = inputs.iter().map(|(role, value)| (*role, value.index)).collect();
         let mut node = Node { op, inputs, outputs: Vec::new() };
         let results = outputs.map(|(role, spec)| {
@@ -128,7 +161,7 @@ impl Graph {
 
     /// The two factors of a convolution or a matmul, whose types must go together.
     fn factors(&self, operation: &'static str, a: Value, b: Value) -> Result<[&ValueInfo; 2]> {
-        let (a, b) = (self.info(operation, a)?, self.info(operation, b)?);
+        let (a, b) = (self.tensor(operation, a)?, self.tensor(operation, b)?);
         let (first, second) = (a.spec.data_type, b.spec.data_type);
         let eight_bit =
             first.size() == 1 && second.size() == 1 && first.accumulator() == second.accumulator();

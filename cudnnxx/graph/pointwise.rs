@@ -2,35 +2,20 @@
 
 use super::{Graph, Op, Value};
 use crate::layout::{Dims, broadcast_dims};
+use crate::error::ensure;
+use crate::params::{BinaryOp, Comparison, UnaryOp};
 use crate::{Activation, DataType, Element, Error, Result};
-
-/// An elementwise function of one tensor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum UnaryOp {
-    /// `x`.
-    Identity,
-}
-
-/// An elementwise function of two tensors.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum BinaryOp {
-    /// `a + b`.
-    Add,
-    /// `a - b`.
-    Sub,
-    /// `a * b`.
-    Mul,
-    /// `a / b`.
-    Div,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Pointwise {
     Unary(UnaryOp),
     Binary(BinaryOp),
+    Compare(Comparison),
+    Not,
+    Select,
+    Index(usize),
     Activation(Activation),
+    ActivationBackward(Activation),
 }
 
 impl Graph {
@@ -49,8 +34,7 @@ impl Graph {
     ) -> Result<Value> {
         let (mut a, mut b) = (a.into(), b.into());
         // cuDNN wants the broadcast operand second.
-        let commutes = matches!(op, BinaryOp::Add | BinaryOp::Mul);
-        if commutes && self.layout(a)?.len() < self.layout(b)?.len() {
+        if op.commutes() && self.layout(a)?.len() < self.layout(b)?.len() {
             (a, b) = (b, a);
         }
         self.push_pointwise(Pointwise::Binary(op), &[("x", a), ("b", b)], None)
@@ -76,6 +60,40 @@ impl Graph {
         self.binary(BinaryOp::Div, a, b)
     }
 
+    /// Tests each pair of elements, as [`binary`](Self::binary) pairs them.
+    pub fn compare(&mut self, comparison: Comparison, a: impl Into<Value>, b: impl Into<Value>) -> Result<Value> {
+        self.push_pointwise(Pointwise::Compare(comparison), &[("x", a.into()), ("b", b.into())], Some(DataType::Bool))
+    }
+
+    /// The opposite of a comparison's result.
+    pub fn not(&mut self, x: impl Into<Value>) -> Result<Value> {
+        self.push_pointwise(Pointwise::Not, &[("x", x.into())], Some(DataType::Bool))
+    }
+
+    /// `a` where `condition` is true, and otherwise `b`.
+    pub fn select(&mut self, condition: impl Into<Value>, a: impl Into<Value>, b: impl Into<Value>) -> Result<Value> {
+        self.push_pointwise(Pointwise::Select, &[("x", a.into()), ("b", b.into()), ("condition", condition.into())], None)
+    }
+
+    /// Each element's position along `axis`, in a tensor with the dims of `like`.
+    pub fn positions(&mut self, like: impl Into<Value>, axis: usize) -> Result<Value> {
+        let like = like.into();
+        let layout = self.layout(like)?;
+        ensure!(axis < layout.rank(), "positions", "{layout} has no dim {axis}");
+        self.push_pointwise(Pointwise::Index(axis), &[("x", like)], Some(DataType::I32))
+    }
+
+    /// The gradient of an activation's input `x`, from that of its output.
+    pub fn activation_backward(&mut self, activation: Activation, x: impl Into<Value>, dy: impl Into<Value>) -> Result<Value> {
+        let (x, dy) = (x.into(), dy.into());
+        let info = self.info("activation backward", dy)?;
+        crate::layout::expect_dims("activation backward", &info.name, &info.spec.layout, self.layout(x)?.dims())?;
+        match activation {
+            Activation::Identity => self.unary(UnaryOp::Identity, dy),
+            _ => self.push_pointwise(Pointwise::ActivationBackward(activation), &[("dy", dy), ("x", x)], None),
+        }
+    }
+
     /// Applies an activation function.
     pub fn activation(&mut self, activation: Activation, x: impl Into<Value>) -> Result<Value> {
         self.push_pointwise(Pointwise::Activation(activation), &[("x", x.into())], None)
@@ -95,7 +113,8 @@ impl Graph {
         )
     }
 
-    /// Unless `data_type` is given, the result is `f64` if an input is, and otherwise `f32`.
+    /// It is computed in `f64` if an input is of that, and otherwise in `f32`. So is the result,
+    /// unless `data_type` is given.
     pub(crate) fn push_pointwise(
         &mut self,
         op: Pointwise,
@@ -125,8 +144,12 @@ impl Graph {
             })?;
         }
         let double = infos.iter().any(|info| info.spec.data_type == DataType::F64);
-        let data_type = data_type.unwrap_or(if double { DataType::F64 } else { DataType::F32 });
+        let compute = match op {
+            Pointwise::Not | Pointwise::Compare(Comparison::And | Comparison::Or) => DataType::Bool,
+            _ if double => DataType::F64,
+            _ => DataType::F32,
+        };
         let layout = largest.spec.layout.like(dims)?;
-        self.push_op(Op::Pointwise(op), inputs, data_type, layout)
+        self.push_op(Op::Pointwise(op, compute), inputs, data_type.unwrap_or(compute), layout)
     }
 }

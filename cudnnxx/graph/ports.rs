@@ -2,12 +2,13 @@
 
 use std::marker::PhantomData;
 
-use super::{Graph, Input, Output, Scalar, Storage, Value};
+use super::{Graph, Indices, Input, LengthsInput, Output, PagesInput, Scalar, Storage, Value};
 use crate::element::HostScalar;
 use crate::error::ensure;
 use crate::layout::expect_dims;
 use crate::tensor::expect_disjoint;
-use crate::{AsTensor, Element, Error, Layout, Result, TensorSpec};
+use crate::params::{LengthsSpec, PagesSpec};
+use crate::{AsTensor, DataType, Element, Error, Layout, Result, TensorSpec};
 
 impl Graph {
     /// Declares an input with the type, layout and alignment of `like`. Its contents are not read.
@@ -27,11 +28,38 @@ impl Graph {
         value
     }
 
+    /// Declares the lengths of a batch of sequences.
+    pub fn lengths(&mut self, name: &str, spec: LengthsSpec) -> Result<LengthsInput> {
+        let stored = TensorSpec::of(DataType::I32, spec.layouts()?[0]);
+        Ok(LengthsInput(self.push_indices(name, stored, Indices::Lengths(spec)), spec))
+    }
+
+    /// Declares a page table.
+    pub fn pages(&mut self, name: &str, spec: PagesSpec) -> Result<PagesInput> {
+        let stored = TensorSpec::of(DataType::I32, spec.layout()?);
+        Ok(PagesInput(self.push_indices(name, stored, Indices::Pages(spec)), spec))
+    }
+
+    pub(super) fn push_indices(&mut self, name: &str, spec: TensorSpec, indices: Indices) -> Value {
+        let value = self.push_input(name, spec);
+        self.values[value.index].indices = Some(indices);
+        value
+    }
+
     /// Declares a number that each launch supplies from the host, without a new plan.
     pub fn scalar<T: Element>(&mut self, name: &str) -> Scalar<T> {
-        let value = self.push_value(name, TensorSpec::new::<T>(Layout::SCALAR), Storage::Scalar);
+        Scalar(self.push_scalar(name, T::DATA_TYPE), PhantomData)
+    }
+
+    pub(crate) fn push_scalar(&mut self, name: &str, data_type: DataType) -> Value {
+        let value = self.push_value(name, TensorSpec::of(data_type, Layout::SCALAR), Storage::Scalar);
         self.scalars.push(value.index);
-        Scalar(value, PhantomData)
+        value
+    }
+
+    pub(crate) fn push_constant(&mut self, data_type: DataType, number: f64) -> Value {
+        let storage = Storage::Constant(HostScalar::of(data_type, number));
+        self.push_value(&format!("{number:?}"), TensorSpec::of(data_type, Layout::SCALAR), storage)
     }
 
     /// A number that is part of the graph.
@@ -74,8 +102,11 @@ impl Graph {
         ensure!(computed, "output", "`{}` is already an input, an output or a number", info.name);
         expect_dims("output", name, &spec.layout, info.spec.dims())?;
         expect_disjoint("output", name, &spec.layout)?;
-        self.values[value.index] =
-            super::ValueInfo { name: name.into(), spec, storage: Storage::Output };
+        let (old, new) = (info.spec.data_type, spec.data_type);
+        let read = self.nodes.iter().any(|node| !matches!(node.op, super::Op::Pointwise(..) | super::Op::Reduce(_)) && node.inputs.iter().any(|input| input.1 == value.index));
+        ensure!(old == new || !read, "output", "`{}` is read as {old}, so it cannot be written as {new}", info.name);
+        let info = &mut self.values[value.index];
+        (info.name, info.spec, info.storage) = (name.into(), spec, Storage::Output);
         self.ports.push(value.index);
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::TensorSpec;
 use crate::element::HostScalar;
+use crate::params::{LengthsSpec, PagesSpec, PoolSpec};
 
 /// A tensor in one [`Graph`](crate::Graph).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +45,33 @@ typed_handles! {
     Scalar;
 }
 
-/// Where a value is at launch.
+/// [`Lengths`](crate::indices::Lengths) that each launch reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LengthsInput(pub(crate) Value, pub(crate) LengthsSpec);
+
+/// A [`PageTable`](crate::indices::PageTable) that each launch reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PagesInput(pub(crate) Value, pub(crate) PagesSpec);
+
+/// [`PoolIndices`](crate::indices::PoolIndices) that each launch reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct IndicesInput(pub(crate) Value);
+
+/// [`PoolIndices`](crate::indices::PoolIndices) that each launch writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct IndicesOutput(pub(crate) Value);
+
+/// What is known of a tensor whose contents are used as addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Indices {
+    Lengths(LengthsSpec),
+    /// Where the sequences of the lengths at index `of` start, with `stride` between tokens.
+    Offsets { of: usize, stride: usize },
+    Pages(PagesSpec),
+    Pool(PoolSpec),
+}
+
+/// Where a value is at launch. The last three are added when a graph is planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Storage {
     /// Never in memory, as far as the caller can tell.
@@ -55,6 +82,12 @@ pub(crate) enum Storage {
     Scalar,
     /// On the host, part of the graph.
     Constant(HostScalar),
+    /// The memory of the port at this index, under another layout.
+    Alias(usize),
+    /// In the workspace.
+    Scratch,
+    /// On the device, part of the plan: each element is this number.
+    Filled(i32),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +96,9 @@ pub(crate) struct ValueInfo {
     /// Scalars and constants have no dims.
     pub spec: TensorSpec,
     pub storage: Storage,
+    pub indices: Option<Indices>,
+    /// The index of its offsets, if it is ragged.
+    pub ragged: Option<usize>,
 }
 
 impl ValueInfo {

@@ -5,6 +5,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use cudnn_sys as sys;
+use sha2::{Digest, Sha256};
 use sys::cudnnBackendAttributeName_t as Name;
 
 use crate::Result;
@@ -16,7 +17,7 @@ const OPERATION: &str = "plan";
 /// A type that cuDNN reads and writes as it is laid out in Rust.
 ///
 /// # Safety
-/// `TAG` names a C type of the same layout, of which zero is a value.
+/// `TAG` names a C type of the same layout, which has no padding and of which zero is a value.
 pub(crate) unsafe trait Attribute: Copy {
     const TAG: sys::cudnnBackendAttributeType_t;
 }
@@ -61,6 +62,8 @@ pub(crate) struct Builder {
     raw: sys::cudnnBackendDescriptor_t,
     /// What it was made from. cuDNN does not promise to have copied them.
     sources: Vec<Descriptor>,
+    /// For the parts of an operation graph, a hash of all that was set.
+    transcript: Option<Box<Sha256>>,
 }
 
 // SAFETY: a descriptor is tied to no thread.
@@ -74,7 +77,9 @@ impl Builder {
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { cudnn!(cudnnBackendCreateDescriptor(kind, &mut raw)) }?;
-        Ok(Self { raw, sources: Vec::new() })
+        let transient = matches!(kind, sys::CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR | sys::CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+        let transcript = (!transient).then(|| Box::new(Sha256::new().chain_update(kind.0.to_le_bytes())));
+        Ok(Self { raw, sources: Vec::new(), transcript })
     }
 
     #[inline]
@@ -83,7 +88,9 @@ impl Builder {
     }
 
     #[inline]
-    pub fn set_all<A: Attribute>(self, name: Name, values: &[A]) -> Result<Self> {
+    pub fn set_all<A: Attribute>(mut self, name: Name, values: &[A]) -> Result<Self> {
+        // SAFETY: an attribute has no padding.
+        self.transcribe(name, unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) });
         self.set_tagged(name, A::TAG, values)
     }
 
@@ -97,8 +104,23 @@ impl Builder {
 
     pub fn link_all(mut self, name: Name, sources: &[Descriptor]) -> Result<Self> {
         self.sources.extend_from_slice(sources);
+self.transcribe(name, &sources.iter().flat_map(|source| source.0.digest()).collect::<Vec<_>>());
         let raw: Vec<_> = sources.iter().map(Descriptor::as_raw).collect();
         self.set_tagged(name, sys::CUDNN_TYPE_BACKEND_DESCRIPTOR, &raw)
+    }
+
+    #[inline]
+    fn transcribe(&mut self, name: Name, bytes: &[u8]) {
+        if let Some(transcript) = &mut self.transcript {
+            transcript.update(name.0.to_le_bytes());
+            transcript.update((bytes.len() as u64).to_le_bytes());
+            transcript.update(bytes);
+        }
+    }
+
+    /// Identifies what cuDNN has been told, whichever version of this crate told it.
+    pub fn digest(&self) -> [u8; 32] {
+        self.transcript.clone().unwrap_or_default().finalize().into()
     }
 
     #[inline]

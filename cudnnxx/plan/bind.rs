@@ -8,14 +8,15 @@ use smallvec::SmallVec;
 use super::Engine;
 use super::compiled::Compiled;
 use crate::element::HostScalar;
-use crate::graph::{Input, Output, Scalar, Value};
+use crate::graph::{Indices, IndicesInput, IndicesOutput, Input, LengthsInput, Output, PagesInput, Scalar, Value};
+use crate::indices::{Lengths, PageTable, PoolIndices};
 use crate::kernel::INLINE_OPERANDS;
 use crate::operand::{Lender, Operand};
 use crate::{AsTensor, AsTensorMut, Element, Error, Graph, Handle, Result};
 
 const OPERATION: &str = "plan";
 
-/// A graph on one engine, ready to launch on the handle that planned it. Cheap to clone.
+/// A graph that is ready to launch on the handle that planned it. Cheap to clone.
 #[derive(Clone)]
 #[doc(alias = "cudnnBackendExecute")]
 pub struct Plan(Arc<Inner>);
@@ -23,21 +24,26 @@ pub struct Plan(Arc<Inner>);
 struct Inner {
     handle: Handle,
     compiled: Compiled,
-    /// The handle and name of each port, then of each scalar.
-    arguments: Vec<(Value, Box<str>)>,
+    /// The handle, the name and the bounds of each port, then of each scalar.
+    arguments: Vec<(Value, Box<str>, Option<Indices>)>,
 }
 
 impl Plan {
     pub(crate) fn new(handle: &Handle, graph: &Graph, compiled: Compiled) -> Self {
         let arguments = graph.ports.iter().chain(&graph.scalars);
         let arguments =
-            arguments.map(|&index| (graph.handles[index], graph.values[index].name.clone()));
+            arguments.map(|&index| (graph.handles[index], graph.values[index].name.clone(), graph.values[index].indices));
         Self(Arc::new(Inner { handle: handle.clone(), compiled, arguments: arguments.collect() }))
     }
 
-    /// The engine that was chosen.
-    pub fn engine(&self) -> &Engine {
-        &self.0.compiled.engine
+    /// The engine that was chosen. A graph that [runs in parts](crate::Cudnn::plan) has none.
+    pub fn engine(&self) -> Option<&Engine> {
+        self.0.compiled.engine.as_ref()
+    }
+
+    /// The bytes of scratch memory that a launch needs. The handle supplies them.
+    pub fn workspace_size(&self) -> usize {
+        self.0.compiled.kernel.workspace
     }
 
     /// Starts a launch. Give it every input, output and scalar, in any order.
@@ -55,7 +61,10 @@ impl Plan {
 
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Plan on {}", self.engine())
+        match self.engine() {
+Some(engine) => write!(f, "Plan on {engine}"),
+None => f.write_str("Plan in several parts"),
+}
     }
 }
 
@@ -85,6 +94,40 @@ impl<'a> Bindings<'a> {
         tensor: &'a mut dyn AsTensorMut<T>,
     ) -> &mut Self {
         self.tensor(output.into(), |lend, name| lend.output(name, tensor))
+    }
+
+    /// Gives lengths, which must have the spec that was declared.
+    pub fn lengths(&mut self, input: LengthsInput, lengths: &'a Lengths) -> &mut Self {
+        self.indices(input.0, Indices::Lengths(lengths.spec()), |lend, name| lengths.lend(lend, name));
+        for &(value, _, indices) in &self.plan.arguments {
+            if let Some(Indices::Offsets { of, stride }) = indices && of == input.0.index && self.error.is_none() {
+                self.tensor(value, |lend, name| lengths.lend_offsets(lend, name, stride));
+            }
+        }
+        self
+    }
+
+    /// Gives a page table, which must have the spec that was declared.
+    pub fn pages(&mut self, input: PagesInput, table: &'a PageTable) -> &mut Self {
+        self.indices(input.0, Indices::Pages(table.spec()), |lend, name| table.lend(lend, name))
+    }
+
+    /// Gives max pooling's backward pass the indices of the same pooling.
+    pub fn read_indices(&mut self, input: IndicesInput, indices: &'a PoolIndices) -> &mut Self {
+        self.indices(input.0, Indices::Pool(indices.spec), |lend, name| lend.input(name, &indices.tensor))
+    }
+
+    /// Gives max pooling the place for its indices.
+    pub fn write_indices(&mut self, output: IndicesOutput, indices: &'a mut PoolIndices) -> &mut Self {
+        self.indices(output.0, Indices::Pool(indices.spec), |lend, name| lend.output(name, &mut indices.tensor))
+    }
+
+    fn indices(&mut self, value: Value, given: Indices, lend: impl FnOnce(Lender<'a>, &'a str) -> Result<Operand<'a>>) -> &mut Self {
+        let declared = self.plan.arguments.iter().find(|argument| argument.0 == value).and_then(|argument| argument.2);
+        self.tensor(value, |lender, name| match declared {
+            Some(declared) if declared != given => Err(Error::tensor(OPERATION, name, format_args!("{declared:?}"), format_args!("{given:?}"))),
+            _ => lend(lender, name),
+        })
     }
 
     /// Gives a scalar its number.
@@ -117,7 +160,7 @@ impl<'a> Bindings<'a> {
     }
 
     #[inline]
-    pub(crate) fn tensor(
+    fn tensor(
         &mut self,
         value: Value,
         lend: impl FnOnce(Lender<'a>, &'a str) -> Result<Operand<'a>>,
@@ -136,7 +179,7 @@ impl<'a> Bindings<'a> {
         insert: impl FnOnce(&mut Self, usize, &'a str) -> Result<()>,
     ) -> &mut Self {
         let arguments = &self.plan.arguments;
-        let result = match arguments.iter().position(|(known, _)| *known == value) {
+        let result = match arguments.iter().position(|(known, ..)| *known == value) {
             None => Err(Error::invalid(OPERATION, "a value is from another graph")),
             Some(position) => match self.bound.binary_search(&position) {
                 Ok(_) => {

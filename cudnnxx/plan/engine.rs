@@ -9,7 +9,7 @@ use crate::ffi::widen;
 use crate::{Error, Result};
 
 /// Something that cuDNN says about an engine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Note {
     /// Uses tensor cores, which for `f32` products means TF32.
@@ -41,7 +41,38 @@ pub struct Engine {
     pub(super) workspace_size: usize,
 }
 
+/// An engine in a stored plan. It stays private, so that only cuDNN's offers are `Engine`s.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Stored {
+    index: i64,
+    knobs: Vec<(u32, i64)>,
+    notes: Vec<Note>,
+    workspace_size: usize,
+}
+
 impl Engine {
+    pub(super) fn to_json(&self) -> serde_json::Result<Vec<u8>> {
+        let Self { index, knobs, notes, workspace_size } = self.clone();
+        serde_json::to_vec(&Stored { index, knobs, notes, workspace_size })
+    }
+
+    pub(super) fn from_json(json: &[u8]) -> serde_json::Result<Self> {
+        let Stored { index, knobs, notes, workspace_size } = serde_json::from_slice(json)?;
+        Ok(Self { index, knobs, notes, workspace_size })
+    }
+
+    /// Whether both are one engine with the same settings.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (self.index, &self.knobs) == (other.index, &other.knobs)
+    }
+
+    pub(super) fn with_knob(&self, knob: u32, value: i64) -> Self {
+        let mut knobs: Vec<_> = self.knobs.iter().copied().filter(|setting| setting.0 != knob).chain([(knob, value)]).collect();
+        knobs.sort_unstable();
+        Self { knobs, ..self.clone() }
+    }
+
+
     /// Reads an engine configuration.
     pub(super) fn describe(config: &Descriptor) -> Result<Self> {
         let engine = engine_of(config)?;
@@ -112,7 +143,7 @@ impl Engine {
     }
 }
 
-pub(super) fn engine_of(config: &Descriptor) -> Result<Descriptor> {
+fn engine_of(config: &Descriptor) -> Result<Descriptor> {
     let mut engines =
         config.children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR)?;
     engines.pop().ok_or_else(|| Error::invalid("plan", "cuDNN gave a configuration with no engine"))

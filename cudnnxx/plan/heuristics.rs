@@ -5,11 +5,14 @@ use std::ops::ControlFlow;
 use cudnn_sys::*;
 
 use super::backend::{Builder, Descriptor};
+use super::compiled::Built;
+use super::expand::Expanded;
+use super::kernels::KernelCaches;
 use super::lower::lower;
 use super::refusal::unsupported;
 use super::{Engine, Heuristic, Note, Options};
 use crate::ffi::last_cudnn_message;
-use crate::{DataType, Error, Graph, Handle, Result};
+use crate::{DataType, Error, Handle, Result, errata};
 
 /// The GPU that is planned for.
 #[derive(Clone, Copy)]
@@ -27,30 +30,36 @@ pub(super) struct Candidate {
 /// A search for engines, which gathers the reasons why others were passed over.
 pub(super) struct Search<'a> {
     target: Target<'a>,
-    graph: &'a Graph,
-    options: &'a Options,
-    operations: Descriptor,
+    pub expanded: &'a Expanded<'a>,
+ options: &'a Options,
+ /// Whether TF32 is allowed, and cuDNN gets it right.
+ tf32: bool,
+ operations: Descriptor,
     reasons: Vec<String>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(target: Target<'a>, graph: &'a Graph, options: &'a Options) -> Result<Self> {
-        let operations = lower(graph).and_then(|operations| match target {
+    pub fn new(target: Target<'a>, expanded: &'a Expanded<'a>, options: &'a Options) -> Result<Self> {
+        let operations = lower(expanded, options).and_then(|operations| match target {
             Target::Device(handle) => handle
                 .with_raw(|raw| operations.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, raw)?.finalize()),
             Target::Profile(_) => operations.finalize(),
         });
         let operations = operations.map_err(|error| match is_refusal(&error) {
-            true => unsupported(graph, &[reason(error)]),
+            true => unsupported(expanded.source, &[reason(error)]),
             false => error,
         })?;
-        Ok(Self { target, graph, options, operations, reasons: Vec::new() })
+        let graph = &expanded.graph;
+        let convolutions = graph.nodes.iter().filter(|node| node.op.is_product() && node.op.is_spatial());
+        let rank = convolutions.map(|node| graph.values[node.inputs[0].1].spec.layout.rank()).max();
+        let tf32 = options.tf32 && errata::tf32_works(rank.unwrap_or(0))?;
+        Ok(Self { target, expanded, options, tf32, operations, reasons: Vec::new() })
     }
 
-    /// Shows `visit` the candidates, best first, until it breaks. It may refuse one with an error.
-    pub fn run<B>(
+    /// Shows `visit` the candidates, best first, until it breaks.
+ fn run<B>(
         &mut self,
-        mut visit: impl FnMut(Candidate) -> Result<ControlFlow<B>>,
+        mut visit: impl FnMut(&mut Self, Candidate) -> Result<ControlFlow<B>>,
     ) -> Result<Option<B>> {
         let modes: &[_] = match self.options.heuristic {
             Heuristic::Quick => &[CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK],
@@ -67,7 +76,7 @@ impl<'a> Search<'a> {
                     continue;
                 }
                 seen.push(candidate.engine.clone());
-                if let Some(ControlFlow::Break(found)) = self.excuse(visit(candidate))? {
+                if let ControlFlow::Break(found) = visit(self, candidate)? {
                     return Ok(Some(found));
                 }
             }
@@ -78,16 +87,83 @@ impl<'a> Search<'a> {
     /// Every candidate, best first. There is at least one.
     pub fn all(&mut self) -> Result<Vec<Candidate>> {
         let mut candidates = Vec::new();
-        self.run::<()>(|candidate| {
+        self.run::<()>(|_, candidate| {
             candidates.push(candidate);
             Ok(ControlFlow::Continue(()))
         })?;
         if candidates.is_empty() { Err(self.failure()) } else { Ok(candidates) }
     }
 
+    /// The engine of every candidate.
+    pub fn engines(&mut self) -> Result<Vec<Engine>> {
+        Ok(self.all()?.into_iter().map(|candidate| candidate.engine).collect())
+    }
+
+    /// The plan of the best candidate that gives one.
+    pub fn first(&mut self, handle: &Handle, kernels: &KernelCaches) -> Result<Built> {
+        let found = self.run(|search, candidate| {
+            Ok(search.build(handle, &candidate, kernels)?.map_or(ControlFlow::Continue(()), ControlFlow::Break))
+        });
+        found?.ok_or_else(|| self.failure())
+    }
+
+    /// The candidate's plan, unless cuDNN or the options refuse it.
+    pub fn build(&mut self, handle: &Handle, candidate: &Candidate, kernels: &KernelCaches) -> Result<Option<Built>> {
+        let built = match self.options.kernel_cache && candidate.engine.has(Note::RuntimeCompilation) {
+            true => kernels.of(&self.expanded.graph, &self.operations).and_then(|cache| Built::new(handle, candidate, Some(&cache.lock()))),
+            false => Built::new(handle, candidate, None),
+        };
+        Ok(self.excuse(built)?.filter(|built| self.allows(&built.engine)))
+    }
+
+    /// The candidate with the index and knobs of `engine`, unless cuDNN or the options refuse it.
+    pub fn configure(&mut self, engine: &Engine) -> Result<Option<Candidate>> {
+        let choice = |&(knob, value): &(u32, i64)| {
+            Builder::new(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR)?
+                .set(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, cudnnBackendKnobType_t(knob))?
+                .set(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, value)?
+                .finalize()
+        };
+        let config = self.locked(|| {
+            let config = Builder::new(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)?.link(CUDNN_ATTR_ENGINECFG_ENGINE, &self.engine(engine.index)?)?;
+            match engine.knobs.iter().map(choice).collect::<Result<Vec<_>>>()? {
+                choices if choices.is_empty() => config.finalize(),
+                choices => config.link_all(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, &choices)?.finalize(),
+            }
+        });
+        self.excuse(config)?.map_or(Ok(None), |config| self.admit(config))
+    }
+
+    /// Each knob of an engine, with the values that it takes.
+    pub fn knob_ranges(&self, index: i64) -> Result<Vec<(u32, Vec<i64>)>> {
+        const MAX_VALUES: usize = 128;
+        let knobs = self.locked(|| self.engine(index)?.children(CUDNN_ATTR_ENGINE_KNOB_INFO, CUDNN_BACKEND_KNOB_INFO_DESCRIPTOR))?;
+        let range = |knob: &Descriptor| {
+            let values = knob.get::<i64>(CUDNN_ATTR_KNOB_INFO_MINIMUM_VALUE)?..=knob.get(CUDNN_ATTR_KNOB_INFO_MAXIMUM_VALUE)?;
+            let step = crate::ffi::widen(knob.get::<i64>(CUDNN_ATTR_KNOB_INFO_STRIDE)?.max(1))?;
+            Ok((knob.get::<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_INFO_TYPE)?.0, values.step_by(step).take(MAX_VALUES).collect()))
+        };
+        knobs.iter().map(range).collect()
+    }
+
+    fn engine(&self, index: i64) -> Result<Descriptor> {
+        Builder::new(CUDNN_BACKEND_ENGINE_DESCRIPTOR)?
+            .link(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, &self.operations)?
+            .set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, index)?
+            .finalize()
+    }
+
+    /// Runs `body`, whose descriptors use the handle if there is one.
+    fn locked<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
+        match self.target {
+            Target::Device(handle) => handle.with_raw(|_| body()),
+            Target::Profile(_) => body(),
+        }
+    }
+
     /// The error for a search that found nothing.
     pub fn failure(&self) -> Error {
-        unsupported(self.graph, &self.reasons)
+        unsupported(self.expanded.source, &self.reasons)
     }
 
     fn ask(&self, mode: cudnnBackendHeurMode_t) -> Result<Vec<Descriptor>> {
@@ -111,29 +187,24 @@ impl<'a> Search<'a> {
     }
 
     /// The configuration as a candidate, unless the options rule it out.
-    pub fn admit(&mut self, config: Descriptor) -> Result<Option<Candidate>> {
-        let engine = match self.target {
-            Target::Device(handle) => handle.with_raw(|_| Engine::describe(&config)),
-            Target::Profile(_) => Engine::describe(&config),
-        };
+    fn admit(&mut self, config: Descriptor) -> Result<Option<Candidate>> {
+        let engine = self.locked(|| Engine::describe(&config));
         let Some(engine) = self.excuse(engine)? else { return Ok(None) };
-        Ok(match self.objection(&engine) {
-            Some(objection) => {
-                self.remember(objection.into());
-                None
-            }
-            None => Some(Candidate { engine, config }),
-        })
+        Ok(self.allows(&engine).then_some(Candidate { engine, config }))
+    }
+
+    fn allows(&mut self, engine: &Engine) -> bool {
+        self.objection(engine).map(|objection| self.remember(objection.into())).is_none()
     }
 
     fn objection(&self, engine: &Engine) -> Option<&'static str> {
-        let Self { options, graph, .. } = self;
+        let (options, graph) = (self.options, &self.expanded.graph);
         let mut products = graph.nodes.iter().filter(|node| node.op.is_product());
         let multiplies_f32 =
             products.any(|node| graph.values[node.inputs[0].1].spec.data_type == DataType::F32);
         let objections = [
             (
-                multiplies_f32 && !options.tf32 && engine.has(Note::TensorCore),
+                multiplies_f32 && !self.tf32 && engine.has(Note::TensorCore),
                 "engines that round f32 to TF32 need `Options::tf32`",
             ),
             (

@@ -1,5 +1,8 @@
 //! What engines are acceptable, and how one is chosen.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 /// Which of cuDNN's heuristics ranks the engines. Its fallback list is tried after either.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Heuristic {
@@ -8,6 +11,26 @@ pub enum Heuristic {
     Quick,
     /// Mode B: slower, and ranks better.
     Thorough,
+}
+
+/// How hard to look for the fastest engine, by timing them on scratch tensors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tuning {
+    pub(super) budget: Duration,
+    pub(super) knobs: bool,
+}
+
+impl Tuning {
+    /// Times the engines that the heuristic offers. It starts on none once `budget` has passed
+    /// since the first was timed. The budget is for each graph.
+    pub const fn within(budget: Duration) -> Self {
+        Self { budget, knobs: false }
+    }
+
+    /// Then also tries other settings of the fastest engine.
+    pub const fn with_knobs(self) -> Self {
+        Self { knobs: true, ..self }
+    }
 }
 
 /// Limits on the engines that plans and one-call operations may use.
@@ -25,6 +48,9 @@ pub struct Options {
     pub(crate) workspace_limit: usize,
     pub(crate) denied_engines: Vec<i64>,
     pub(crate) heuristic: Heuristic,
+    pub(crate) tuning: Option<Tuning>,
+    pub(crate) kernel_cache: bool,
+    pub(crate) store: Option<PathBuf>,
 }
 
 impl Options {
@@ -36,7 +62,7 @@ impl Options {
             runtime_compilation: true,
             workspace_limit: usize::MAX,
             denied_engines: Vec::new(),
-            heuristic: Heuristic::Quick,
+            heuristic: Heuristic::Quick, tuning: None, kernel_cache: false, store: None,
         }
     }
 
@@ -69,6 +95,37 @@ impl Options {
     /// Chooses the heuristic.
     pub fn heuristic(self, heuristic: Heuristic) -> Self {
         Self { heuristic, ..self }
+    }
+
+    /// Chooses engines by timing them. Graphs that take lengths or indices are not timed.
+    pub fn tuning(self, tuning: Tuning) -> Self {
+        Self { tuning: Some(tuning), ..self }
+    }
+
+    /// Compiles kernels that serve many shapes, and reuses them for new ones. Off by default.
+    pub fn kernel_cache(self, kernel_cache: bool) -> Self {
+        Self { kernel_cache, ..self }
+    }
+
+    /// Keeps plans in this directory, so that later processes skip choosing and compiling them.
+    ///
+    /// Plans hold GPU code, so the directory is created for its owner alone. If it cannot be read
+    /// or written, that is logged and planning goes on without it.
+    pub fn plan_store(self, directory: impl Into<PathBuf>) -> Self {
+        Self { store: Some(directory.into()), ..self }
+    }
+
+    /// The part of a stored plan's key that says how it was chosen. Naming every field here keeps
+    /// a new one from being missed.
+    pub(super) fn fingerprint(&self) -> String {
+        let Self { tf32, deterministic, runtime_compilation, workspace_limit, denied_engines, heuristic, tuning, kernel_cache, store: _ } = self;
+        let thorough = *heuristic == Heuristic::Thorough;
+        let tuning = tuning.map_or("no".into(), |Tuning { budget, knobs }| format!("{},{knobs}", budget.as_nanos()));
+        let denied: String = denied_engines.iter().map(|index| format!("{index},")).collect();
+        format!(
+            "tf32={tf32} deterministic={deterministic} compile={runtime_compilation} workspace={workspace_limit} \
+             denied={denied} thorough={thorough} tuning={tuning} kernel_cache={kernel_cache}"
+        )
     }
 }
 

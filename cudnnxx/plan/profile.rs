@@ -6,6 +6,7 @@ use cudnn_sys::*;
 use serde_json::{Map, Value};
 
 use super::backend::{Builder, Descriptor};
+use super::expand::expand;
 use super::heuristics::{Search, Target};
 use super::{Engine, Options};
 use crate::cuda::Device;
@@ -79,8 +80,7 @@ impl DeviceProfile {
 
     /// The engines that could run `graph` on this GPU, best first, or why there are none.
     pub fn engines(&self, graph: &Graph, options: &Options) -> Result<Vec<Engine>> {
-        let candidates = Search::new(Target::Profile(&self.descriptor), graph, options)?.all()?;
-        Ok(candidates.into_iter().map(|candidate| candidate.engine).collect())
+        Search::new(Target::Profile(&self.descriptor), &expand(graph, options)?, options)?.engines()
     }
 }
 

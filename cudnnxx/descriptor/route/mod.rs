@@ -16,7 +16,7 @@ pub(crate) use slot::{Factors, Pointer, Slot};
 use slot::Place;
 pub(crate) use stage::{Stage, staged};
 
-use crate::cuda::Allocation;
+use crate::cuda::{Allocation, DeviceBuffer};
 use crate::element::HostScalar;
 use crate::error::ensure;
 use crate::handle::Call;
@@ -39,6 +39,7 @@ pub(crate) struct Route {
     /// A slot for each port.
     pub slots: Vec<Slot>,
     steps: Vec<Step>,
+constants: Vec<DeviceBuffer<u8>>,
     /// The bytes of scratch that are in use.
     scratch: usize,
     /// The most that `scratch` has been.
@@ -61,13 +62,14 @@ impl Route {
             .map(|(position, (name, port))| (Slot::of_port(name, position, port), port))
             .unzip();
         let mut route =
-            Self { handle: handle.clone(), operation, slots, steps: Vec::new(), scratch: 0, peak: 0 };
+            Self { handle: handle.clone(), operation, slots, steps: Vec::new(), constants: Vec::new(), scratch: 0, peak: 0 };
         describe(&mut route).map_err(|error| error.within(operation))?;
-        let Self { steps, peak, .. } = route;
+        let Self { steps, constants, peak, .. } = route;
         let workspace = peak.saturating_add(steps.iter().map(|step| step.workspace).max().unwrap_or(0));
         let first_scalar = ports.len();
         Ok(Kernel::new(operation, ports, scalars, workspace, move |call, arguments| {
-            steps.iter().try_for_each(|step| step.run(call, arguments.split_at(first_scalar), peak))
+            let _kept = &constants;
+steps.iter().try_for_each(|step| step.run(call, arguments.split_at(first_scalar), peak))
         }))
     }
 
@@ -90,6 +92,17 @@ impl Route {
         self.scratch = (end.filter(|&end| isize::try_from(end).is_ok()))
             .ok_or(Error::OutOfMemory { call: self.operation })?;
         self.peak = self.peak.max(self.scratch);
+        Ok(slot)
+    }
+
+    /// A tensor that is uploaded once. `element` gives its value at each offset.
+    pub fn constant(&mut self, data_type: DataType, layout: Layout, element: &dyn Fn(usize) -> f64) -> Result<Slot> {
+        // The device refuses an absurd size with an error, where the host would abort.
+        let spec = TensorSpec::of(data_type, layout);
+        let mut buffer = DeviceBuffer::lasting(&self.handle, spec.bytes())?;
+        buffer.initialise(&data_type.encode((0..layout.span()).map(element)))?;
+        let slot = Slot::kept(spec, buffer.address());
+        self.constants.push(buffer);
         Ok(slot)
     }
 
@@ -205,7 +218,8 @@ impl Step {
         let pointers = self.places.iter().map(|place| match place {
             Place::Operand(position, bytes) => operands[*position].wrapping_byte_add(*bytes),
             Place::Scratch(bytes) => call.workspace.wrapping_byte_add(*bytes),
-            Place::Scalar(position) => scalars[*position],
+            Place::Kept(address) => *address as *mut c_void,
+Place::Scalar(position) => scalars[*position],
             Place::Constant(number) => number.as_ptr().cast_mut(),
             Place::Null => std::ptr::null_mut(),
         });

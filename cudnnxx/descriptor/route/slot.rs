@@ -19,6 +19,8 @@ pub(super) enum Place {
     Operand(usize, usize),
     /// So many bytes into the workspace.
     Scratch(usize),
+    /// At this address, in memory that the route keeps.
+    Kept(usize),
     /// The host scalar at this position among those of the launch.
     Scalar(usize),
     Constant(HostScalar),
@@ -92,6 +94,18 @@ impl Slot {
         Self { name: "scratch", spec, place: Place::Scratch(offset), writable: true }
     }
 
+    pub(super) fn kept(spec: TensorSpec, address: u64) -> Self {
+        Self { name: "constant", spec, place: Place::Kept(address as usize), writable: false }
+    }
+
+    /// The same bytes as elements of another type of the same size.
+    pub fn retyped(self, data_type: DataType) -> Result<Self> {
+        match data_type.size() == self.data_type().size() {
+            true => Ok(Self { spec: TensorSpec { data_type, ..self.spec }, ..self }),
+            false => Err(Error::tensor(OPERATION, self.name, data_type, self.data_type())),
+        }
+    }
+
     pub fn layout(&self) -> &Layout {
         &self.spec.layout
     }
@@ -137,6 +151,7 @@ impl Slot {
         let place = match self.place {
             Place::Operand(position, start) => Place::Operand(position, start + bytes),
             Place::Scratch(start) => Place::Scratch(start + bytes),
+Place::Kept(start) => Place::Kept(start + bytes),
             other => other,
         };
         Ok(Self { spec: self.spec.with_layout(layout).offset(offset), place, ..self })

@@ -1,0 +1,217 @@
+//! Attention in a graph. It fuses with nothing else.
+
+use super::{Graph, Indices, Input, LengthsInput, Op, PagesInput, Value};
+use crate::error::ensure;
+use crate::ffi::narrow;
+use crate::layout::{expect_dims, stretches};
+use crate::params::AttentionShape;
+use crate::{Attention, DataType, Error, Layout, Result, TensorSpec};
+
+const OPERATION: &str = "attention";
+
+/// For each tensor that can be ragged, its role, that of its offsets, and which lengths it has.
+pub(crate) const RAGGED_ROLES: [(&str, &str, usize); 8] = [
+    ("q", "q offsets", 0),
+    ("k", "k offsets", 1),
+    ("v", "v offsets", 1),
+    ("o", "o offsets", 0),
+    ("do", "do offsets", 0),
+    ("dq", "dq offsets", 0),
+    ("dk", "dk offsets", 1),
+    ("dv", "dv offsets", 1),
+];
+
+/// What attention reads. Start from [`new`](Self::new) and set what else there is.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionValues {
+    /// The queries.
+    pub q: Value,
+    /// The keys.
+    pub k: Value,
+    /// The values.
+    pub v: Value,
+    /// Added to the scores: `[batch or 1, heads or 1, queries, keys]`.
+    pub bias: Option<Value>,
+    /// Those of the queries and of the keys. Results are zero past them.
+    pub lengths: Option<[LengthsInput; 2]>,
+    /// With it, `k` and `v` are paged caches.
+    pub pages: Option<PagesInput>,
+    /// One number, which decides what dropout drops. The backward pass needs the same.
+    pub seed: Option<Input<i64>>,
+}
+
+impl AttentionValues {
+    /// Only queries, keys and values.
+    pub fn new(q: impl Into<Value>, k: impl Into<Value>, v: impl Into<Value>) -> Self {
+        Self { q: q.into(), k: k.into(), v: v.into(), bias: None, lengths: None, pages: None, seed: None }
+    }
+}
+
+/// The results of attention.
+#[derive(Clone, Copy, Debug)]
+pub struct Attended {
+    /// The output.
+    pub o: Value,
+    /// Each query's log-sum-exp, `[batch, heads, queries, 1]` of `f32`. The backward pass needs it.
+    pub statistics: Value,
+}
+
+/// The factors of FP8 attention, each a tensor of one `f32`.
+#[derive(Clone, Copy, Debug)]
+pub struct Fp8Scales {
+    /// What the stored queries are multiplied by.
+    pub descale_q: Input<f32>,
+    /// The same for the keys.
+    pub descale_k: Input<f32>,
+    /// The same for the values.
+    pub descale_v: Input<f32>,
+    /// What the softmax's weights are multiplied by before they are rounded to FP8.
+    pub scale_s: Input<f32>,
+    /// Its reciprocal.
+    pub descale_s: Input<f32>,
+    /// What the output is multiplied by before it is rounded.
+    pub scale_o: Input<f32>,
+}
+
+/// The results of attention's backward pass.
+#[derive(Clone, Copy, Debug)]
+pub struct AttentionGradients {
+    /// The gradient of the queries.
+    pub dq: Value,
+    /// The gradient of the keys.
+    pub dk: Value,
+    /// The gradient of the values.
+    pub dv: Value,
+    /// The gradient of the bias, if there is one. It is computed only if it is made an output.
+    pub dbias: Option<Value>,
+}
+
+/// An attention node, checked so far.
+struct Draft {
+    shape: AttentionShape,
+    inputs: Vec<(&'static str, Value)>,
+    /// Those of `q`, `k`, `v` and the output, without gaps.
+    specs: [TensorSpec; 4],
+    statistics: TensorSpec,
+}
+
+impl Graph {
+    /// Attention of `f16` or `bf16`.
+    pub fn attention(&mut self, attention: &Attention, values: &AttentionValues) -> Result<Attended> {
+        let draft = self.draft(attention, values, 2)?;
+        let outputs = [("o", draft.specs[3]), ("statistics", draft.statistics)];
+        let [o, statistics] = self.push_attention(Op::Attention(*attention, draft.shape), draft, values, outputs)?;
+        Ok(Attended { o, statistics })
+    }
+
+    /// Attention of FP8. Also gives the largest magnitudes, before scaling, of the softmax's
+    /// weights and of the output, each `[1, 1, 1, 1]`.
+    pub fn attention_fp8(&mut self, attention: &Attention, values: &AttentionValues, scales: &Fp8Scales) -> Result<(Attended, [Value; 2])> {
+        let mut draft = self.draft(attention, values, 1)?;
+        let &Fp8Scales { descale_q, descale_k, descale_v, scale_s, descale_s, scale_o } = scales;
+        let roles = ["descale q", "descale k", "descale v", "scale s", "descale s", "scale o"];
+        for (role, factor) in roles.into_iter().zip([descale_q, descale_k, descale_v, scale_s, descale_s, scale_o]) {
+            draft.inputs.push((role, self.single(OPERATION, factor.into())?));
+        }
+        let amax = TensorSpec::of(DataType::F32, Layout::packed([1; 4])?);
+        let outputs = [("o", draft.specs[3]), ("statistics", draft.statistics), ("amax s", amax), ("amax o", amax)];
+        let [o, statistics, amax_s, amax_o] = self.push_attention(Op::Attention(*attention, draft.shape), draft, values, outputs)?;
+        Ok((Attended { o, statistics }, [amax_s, amax_o]))
+    }
+
+    /// The gradients of [`attention`](Self::attention), from its results and the gradient of `o`.
+    pub fn attention_backward(
+        &mut self,
+        attention: &Attention,
+        values: &AttentionValues,
+        forward: Attended,
+        d_o: impl Into<Value>,
+    ) -> Result<AttentionGradients> {
+        ensure!(values.pages.is_none(), OPERATION, "a paged cache has no backward pass");
+        let mut draft = self.draft(attention, values, 2)?;
+        let [dq, dk, dv, o] = draft.specs;
+        for (role, value, like) in [("o", forward.o, o), ("do", d_o.into(), o), ("statistics", forward.statistics, draft.statistics)] {
+            expect_dims(OPERATION, role, &self.typed(value, like.data_type)?.layout, like.dims())?;
+            draft.inputs.push((role, value));
+        }
+        let op = Op::AttentionBackward(*attention, draft.shape);
+        let Some(bias) = values.bias else {
+            let [dq, dk, dv] = self.push_attention(op, draft, values, [("dq", dq), ("dk", dk), ("dv", dv)])?;
+            return Ok(AttentionGradients { dq, dk, dv, dbias: None });
+        };
+        let dbias = TensorSpec::of(self.data_type(bias)?, Layout::packed(self.layout(bias)?.dims())?);
+        let [dq, dk, dv, dbias] = self.push_attention(op, draft, values, [("dq", dq), ("dk", dk), ("dv", dv), ("dbias", dbias)])?;
+        Ok(AttentionGradients { dq, dk, dv, dbias: Some(dbias) })
+    }
+
+    fn typed(&self, value: Value, data_type: DataType) -> Result<TensorSpec> {
+        let info = self.tensor(OPERATION, value)?;
+        match info.spec.data_type == data_type {
+            true => Ok(info.spec),
+            false => Err(Error::tensor(OPERATION, &info.name, data_type, info.spec.data_type)),
+        }
+    }
+
+    /// Checks the inputs, whose elements are floats of `size` bytes.
+    fn draft(&self, attention: &Attention, values: &AttentionValues, size: usize) -> Result<Draft> {
+        let data_type = self.data_type(values.q)?;
+        if data_type.size() != size || data_type.accumulator() != DataType::F32 || data_type == DataType::Bool {
+            let expected = if size == 2 { "f16 or bf16" } else { "FP8" };
+            return Err(Error::unsupported(OPERATION, format_args!("the fused kernels take {expected}, not {data_type}")));
+        }
+        let [q, k, v] = [values.q, values.k, values.v].map(|value| self.typed(value, data_type));
+        let (q, k, v) = (q?.layout, k?.layout, v?.layout);
+        let mut inputs = vec![("q", values.q), ("k", values.k), ("v", values.v)];
+        if let Some([queries, keys]) = values.lengths {
+            inputs.extend([("q lengths", queries.0), ("kv lengths", keys.0)]);
+        }
+        inputs.extend(values.pages.map(|pages| ("pages", pages.0)));
+        inputs.iter().try_for_each(|&(_, value)| self.info(OPERATION, value).map(drop))?;
+        let (lengths, pages) = (values.lengths.map(|pair| pair.map(|input| input.1)), values.pages.map(|input| input.1));
+        let shape = attention.shape([&q, &k, &v], lengths, pages, values.seed.is_some())?;
+
+        if let Some(bias) = values.bias {
+            let (dims, scores) = (self.tensor(OPERATION, bias)?.spec.dims(), shape.scores());
+            if !stretches(dims, &scores) || dims[2..] != scores[2..] {
+                let expected = format_args!("dims {scores:?}, or 1 for the batch or the heads");
+                return Err(Error::tensor(OPERATION, "bias", expected, format_args!("{dims:?}")));
+            }
+            inputs.push(("bias", bias));
+        }
+        if let Some(seed) = values.seed {
+            inputs.push(("seed", self.single(OPERATION, seed.into())?));
+        }
+        let like = |outer, inner| attention.output_layout(outer, inner).map(|layout| TensorSpec::of(data_type, layout));
+        let specs = [like(&q, &q)?, like(&k, &k)?, like(&v, &v)?, like(&q, &v)?];
+        Ok(Draft { shape, inputs, specs, statistics: TensorSpec::of(DataType::F32, Layout::packed(shape.statistics())?) })
+    }
+
+    /// Adds the node, with an input for the offsets of each ragged tensor.
+    fn push_attention<const N: usize>(
+        &mut self,
+        op: Op,
+        Draft { mut inputs, .. }: Draft,
+        values: &AttentionValues,
+        outputs: [(&'static str, TensorSpec); N],
+    ) -> Result<[Value; N]> {
+        self.expect_room(OPERATION, N + RAGGED_ROLES.len())?;
+        let layouts = inputs.iter().map(|&(role, value)| (role, self.values[value.index].spec.layout));
+        let layouts: Vec<_> = layouts.chain(outputs.map(|(role, spec)| (role, spec.layout))).collect();
+        let mut offsets = Vec::new();
+        for (role, name, side) in RAGGED_ROLES {
+            let ragged = values.lengths.map(|pair| pair[side]).filter(|lengths| lengths.1.tokens.is_some());
+            if let (Some(LengthsInput(lengths, spec)), Some((_, layout))) = (ragged, layouts.iter().find(|(known, _)| *known == role)) {
+                let stride = token_stride(layout);
+                narrow::<i32>(OPERATION, stride.saturating_mul(layout.dims()[0]))?;
+                offsets.push((name, TensorSpec::of(DataType::I32, spec.layouts()?[1]), Indices::Offsets { of: lengths.index, stride }));
+            }
+        }
+        inputs.extend(offsets.into_iter().map(|(name, spec, indices)| (name, self.push_indices(name, spec, indices))));
+        self.push_node(op, &inputs, outputs)
+    }
+}
+
+/// The stride between the tokens of `[tokens, heads, size]`.
+pub(crate) fn token_stride(layout: &Layout) -> usize {
+    layout.canonical(crate::Format::RowMajor).strides()[0]
+}

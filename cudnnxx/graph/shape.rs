@@ -1,0 +1,51 @@
+//! Operations that change a tensor's dims: reduction, reshaping and concatenation.
+
+use super::{Graph, Op, Value};
+use crate::error::ensure;
+use crate::layout::{Dims, expect_dims};
+use crate::params::Reduction;
+use crate::{DataType, Error, Layout, Result};
+
+impl Graph {
+    /// Reduces `x` over `axes`, which become dims of size 1.
+    pub fn reduce(&mut self, reduction: Reduction, x: impl Into<Value>, axes: impl AsRef<[usize]>) -> Result<Value> {
+        let x = x.into();
+        let spec = self.tensor("reduction", x)?.spec;
+        let mut dims = Dims::from_slice(spec.dims());
+        for &axis in axes.as_ref() {
+            ensure!(axis < dims.len(), "reduction", "{} has no dim {axis}", spec.layout);
+            dims[axis] = 1;
+        }
+        let data_type = if spec.data_type == DataType::F64 { DataType::F64 } else { DataType::F32 };
+        self.push_op(Op::Reduce(reduction), &[("x", x)], data_type, spec.layout.like(dims)?)
+    }
+
+    /// The elements of `x`, in row-major order, under other dims. Its strides must allow that
+    /// without a copy.
+    pub fn reshape(&mut self, x: impl Into<Value>, dims: impl AsRef<[usize]>) -> Result<Value> {
+        let x = x.into();
+        let spec = self.tensor("reshape", x)?.spec;
+        self.push_op(Op::Reshape, &[("x", x)], spec.data_type, spec.layout.reshape(dims)?)
+    }
+
+    /// Joins tensors of one type along `axis`. Their other dims must be equal.
+    pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        const OPERATION: &str = "concatenation";
+        ensure!(!parts.is_empty(), OPERATION, "there is nothing to join");
+        let first = self.tensor(OPERATION, parts[0])?.spec;
+        ensure!(axis < first.layout.rank(), OPERATION, "{} has no dim {axis}", first.layout);
+        let (mut dims, mut total) = (Dims::from_slice(first.dims()), 0usize);
+        for &part in parts {
+            let info = self.tensor(OPERATION, part)?;
+            dims[axis] = info.spec.dims().get(axis).copied().unwrap_or(0);
+            expect_dims(OPERATION, &info.name, &info.spec.layout, &dims)?;
+            if info.spec.data_type != first.data_type {
+                return Err(Error::tensor(OPERATION, &info.name, first.data_type, info.spec.data_type));
+            }
+            total = total.saturating_add(dims[axis]);
+        }
+        dims[axis] = total;
+        let inputs: Vec<_> = parts.iter().map(|&part| ("part", part)).collect();
+        self.push_op(Op::Concat(axis), &inputs, first.data_type, Layout::new(dims, first.layout.format())?)
+    }
+}
