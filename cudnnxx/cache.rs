@@ -54,13 +54,17 @@ impl KernelCache {
         let mut hasher = FixedState::default().build_hasher();
         (recipe, parameters, context).hash(&mut hasher);
         for operand in operands {
-            (operand.name, operand.data_type, operand.layout, operand.alignment()).hash(&mut hasher);
+            (operand.name, operand.data_type, operand.layout, operand.alignment())
+                .hash(&mut hasher);
         }
         let hash = hasher.finish();
 
         if let Some(entry) = self.0.lock().get(&hash)
             && entry.recipe == recipe
-            && entry.key.downcast_ref::<(P, C)>().is_some_and(|key| (&key.0, &key.1) == (parameters, context))
+            && entry
+                .key
+                .downcast_ref::<(P, C)>()
+                .is_some_and(|key| (&key.0, &key.1) == (parameters, context))
             && entry.is_for(operands)
         {
             return entry.kernel.clone();
@@ -70,7 +74,10 @@ impl KernelCache {
             let entry = Entry {
                 recipe,
                 key: Box::new((parameters.clone(), context.clone())),
-                operands: operands.iter().map(|operand| (operand.name.into(), operand.spec())).collect(),
+                operands: operands
+                    .iter()
+                    .map(|operand| (operand.name.into(), operand.spec()))
+                    .collect(),
                 kernel: kernel.clone(),
             };
             // Dropping a plan waits for the stream, so it happens after the lock is released.

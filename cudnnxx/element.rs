@@ -50,7 +50,9 @@ impl DataType {
 
     /// The bytes of elements with these values.
     pub(crate) fn encode(self, values: impl Iterator<Item = f64>) -> Vec<u8> {
-        values.flat_map(|value| HostScalar::of(self, value).0.into_iter().take(self.size())).collect()
+        values
+            .flat_map(|value| HostScalar::of(self, value).0.into_iter().take(self.size()))
+            .collect()
     }
 
     pub(crate) const fn is_float(self) -> bool {

@@ -22,12 +22,12 @@ pub(crate) enum Erratum {
 const UNFIXED: Version = Version::new(10, 0, 0);
 
 /// Each fault, from the first version that has it to the first that does not.
-const ERRATA: &[(Erratum, Range<Version>)] =
-    &[(Erratum::Large16BitConvolution3d, Version::new(9, 8, 0)..Version::new(9, 15, 0)),
-(Erratum::Tf32Convolution3d, Version::new(9, 10, 2)..Version::new(9, 16, 0)),
-(Erratum::Attention, Version::new(9, 0, 0)..Version::new(9, 10, 2)),
-(Erratum::AttentionGradientsOfPartialTiles, Version::new(9, 0, 0)..UNFIXED),
-(Erratum::CausalAttentionOfOneQuery, Version::new(9, 18, 0)..Version::new(9, 19, 0)),
+const ERRATA: &[(Erratum, Range<Version>)] = &[
+    (Erratum::Large16BitConvolution3d, Version::new(9, 8, 0)..Version::new(9, 15, 0)),
+    (Erratum::Tf32Convolution3d, Version::new(9, 10, 2)..Version::new(9, 16, 0)),
+    (Erratum::Attention, Version::new(9, 0, 0)..Version::new(9, 10, 2)),
+    (Erratum::AttentionGradientsOfPartialTiles, Version::new(9, 0, 0)..UNFIXED),
+    (Erratum::CausalAttentionOfOneQuery, Version::new(9, 18, 0)..Version::new(9, 19, 0)),
 ];
 
 impl Erratum {

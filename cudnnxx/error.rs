@@ -121,7 +121,9 @@ impl Error {
     #[cold]
     pub(crate) fn into_refusal(self) -> Self {
         match self {
-            Self::Cudnn { call, status, message } if status / 1000 * 1000 == cudnn_sys::CUDNN_STATUS_BAD_PARAM.0 => {
+            Self::Cudnn { call, status, message }
+                if status / 1000 * 1000 == cudnn_sys::CUDNN_STATUS_BAD_PARAM.0 =>
+            {
                 Self::Unsupported { operation: call, reason: message }
             }
             other => other,
@@ -164,7 +166,8 @@ pub(crate) use ensure;
 /// Logs a failure in `Drop`, which has nobody to return it to.
 pub(crate) fn report(result: Result<()>) {
     if let Err(error) = result
- && error != Error::Exiting {
+        && error != Error::Exiting
+    {
         tracing::warn!(%error, "could not release a resource");
     }
 }

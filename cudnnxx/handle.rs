@@ -76,7 +76,8 @@ impl Handle {
         // SAFETY: the context is current, and the handle keeps its stream alive.
         unsafe {
             cudnn!(cudnnCreate(&mut raw))?;
-            let inner = Inner { stream: stream.clone(), raw, workspace, kernels: KernelCache::new() };
+            let inner =
+                Inner { stream: stream.clone(), raw, workspace, kernels: KernelCache::new() };
             cudnn!(cudnnSetStream(raw, stream.as_raw()))?;
             Ok(Self(Arc::new(inner)))
         }
@@ -129,10 +130,19 @@ impl Handle {
     }
 
     /// Runs `work`, which touches no memory of the user's, at once: also inside a recording.
-    pub(crate) fn rehearse(&self, workspace: usize, work: &dyn Fn(Call) -> Result<()>) -> Result<()> {
+    pub(crate) fn rehearse(
+        &self,
+        workspace: usize,
+        work: &dyn Fn(Call) -> Result<()>,
+    ) -> Result<()> {
         let (memory, stream) = (Allocation::new(self.stream(), workspace)?, self.stream().as_raw());
         self.with_raw(|handle| {
-            work(Call { handle, stream, workspace: memory.address() as *mut c_void, workspace_bytes: workspace })
+            work(Call {
+                handle,
+                stream,
+                workspace: memory.address() as *mut c_void,
+                workspace_bytes: workspace,
+            })
         })
     }
 

@@ -55,8 +55,19 @@ impl Lender<'_> {
     }
 
     /// A tensor of any type in bytes of this crate's own.
-    pub fn untyped<'a>(self, bytes: &'a DeviceBuffer<u8>, spec: &'a TensorSpec, writes: bool) -> Result<Operand<'a>> {
-        expect_room(self.operation, "scratch", &spec.layout, 0, bytes.len() / spec.data_type.size())?;
+    pub fn untyped<'a>(
+        self,
+        bytes: &'a DeviceBuffer<u8>,
+        spec: &'a TensorSpec,
+        writes: bool,
+    ) -> Result<Operand<'a>> {
+        expect_room(
+            self.operation,
+            "scratch",
+            &spec.layout,
+            0,
+            bytes.len() / spec.data_type.size(),
+        )?;
         self.operand("scratch", spec.data_type, &spec.layout, 0, writes, bytes.lend(self.stream))
     }
 

@@ -31,7 +31,10 @@ impl<T: Element> DeviceBuffer<T> {
         Self::allocate(len, |bytes| Allocation::new(stream.as_ref(), bytes).map(Arc::new))
     }
 
-    fn allocate(len: usize, allocate: impl FnOnce(usize) -> Result<Arc<Allocation>>) -> Result<Self> {
+    fn allocate(
+        len: usize,
+        allocate: impl FnOnce(usize) -> Result<Arc<Allocation>>,
+    ) -> Result<Self> {
         let bytes = std::alloc::Layout::array::<T>(len).map_err(|_| {
             Error::invalid("allocation", format_args!("{len} elements are too many"))
         })?;

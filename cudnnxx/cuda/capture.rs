@@ -112,7 +112,9 @@ pub(crate) fn current() -> Option<u64> {
 #[inline]
 pub(super) fn temporary(stream: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
     match Borrowed::take().0.as_deref_mut() {
-        Some(capture) if capture.recorded == *stream && bytes > 0 => capture.temporaries.take(stream, bytes),
+        Some(capture) if capture.recorded == *stream && bytes > 0 => {
+            capture.temporaries.take(stream, bytes)
+        }
         _ => Allocation::new(stream, bytes).map(Arc::new),
     }
 }
@@ -162,7 +164,7 @@ impl Capture {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Ok(Self {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
- temporaries: Temporaries::default(),
+            temporaries: Temporaries::default(),
             recorded: stream.clone(),
             private,
             capturing: true,

@@ -98,7 +98,11 @@ pub(super) fn duplicate<T: Element>(
 }
 
 /// Fills `target` with copies of `pattern`, which is no longer than it. Blocks.
-pub(crate) fn repeat(stream: &Stream, target: &mut dyn MemoryMut<u8>, pattern: &[u8]) -> Result<()> {
+pub(crate) fn repeat(
+    stream: &Stream,
+    target: &mut dyn MemoryMut<u8>,
+    pattern: &[u8],
+) -> Result<()> {
     let (total, mut filled) = (target.len(), pattern.len());
     ensure!((1..=total).contains(&filled), "copy", "{filled} bytes cannot fill {total}");
     let _context = stream.enter()?;
@@ -108,7 +112,12 @@ pub(crate) fn repeat(stream: &Stream, target: &mut dyn MemoryMut<u8>, pattern: &
         cuda!(cuMemcpyHtoDAsync_v2(to.address, pattern.as_ptr().cast(), filled, raw))?;
         stream.synchronize()?;
         while filled < total {
-            cuda!(cuMemcpyDtoDAsync_v2(to.address + filled as u64, to.address, filled.min(total - filled), raw))?;
+            cuda!(cuMemcpyDtoDAsync_v2(
+                to.address + filled as u64,
+                to.address,
+                filled.min(total - filled),
+                raw
+            ))?;
             filled *= 2;
         }
     }

@@ -120,7 +120,8 @@ impl<T: Mirrored> MirroredVec<T> {
         if let Some(device) = self.device.get() {
             return Ok(device);
         }
-        let elements: Vec<_> = self.host.get().into_iter().flatten().map(|element| element.to_device()).collect();
+        let elements: Vec<_> =
+            self.host.get().into_iter().flatten().map(|element| element.to_device()).collect();
         let buffer = DeviceBuffer::from_host(&self.stream, &elements)?;
         Ok(self.device.get_or_init(|| buffer))
     }

@@ -30,14 +30,20 @@ impl Temporaries {
 
     /// Whether `address` is in one of them. One that is read first would see another's contents.
     pub fn note_use(&mut self, name: &str, address: u64, writes: bool) -> Result<bool> {
-        let holds = |memory: &Allocation| address.wrapping_sub(memory.address()) < memory.bytes() as u64;
+        let holds =
+            |memory: &Allocation| address.wrapping_sub(memory.address()) < memory.bytes() as u64;
         let Some(temporary) = self.0.iter_mut().find(|temporary| holds(&temporary.memory)) else {
             return Ok(false);
         };
         temporary.written |= writes;
         match temporary.written {
             true => Ok(true),
-            false => Err(Error::tensor("record", name, "an input that was made before `record`", "a new buffer that nothing has written")),
+            false => Err(Error::tensor(
+                "record",
+                name,
+                "an input that was made before `record`",
+                "a new buffer that nothing has written",
+            )),
         }
     }
 }

@@ -23,13 +23,20 @@ impl RawActivation {
             Activation::Tanh => (sys::CUDNN_ACTIVATION_TANH, 0.0),
             Activation::Elu(alpha) => (sys::CUDNN_ACTIVATION_ELU, alpha.get()),
             Activation::Swish(_) => (sys::CUDNN_ACTIVATION_SWISH, 0.0),
-            other => return Err(Error::unsupported(OPERATION, format_args!("only the graph API has {other:?}"))),
+            other => {
+                return Err(Error::unsupported(
+                    OPERATION,
+                    format_args!("only the graph API has {other:?}"),
+                ));
+            }
         };
         // SAFETY: the descriptor is live.
         Self::with(|raw| unsafe {
             cudnn!(cudnnSetActivationDescriptor(raw, mode, sys::CUDNN_PROPAGATE_NAN, coefficient))?;
             match activation {
-                Activation::Swish(beta) => cudnn!(cudnnSetActivationDescriptorSwishBeta(raw, beta.get())),
+                Activation::Swish(beta) => {
+                    cudnn!(cudnnSetActivationDescriptorSwishBeta(raw, beta.get()))
+                }
                 _ => Ok(()),
             }
         })
@@ -67,11 +74,20 @@ impl ActivationDescriptor {
         x: &dyn AsTensor<T>,
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        handle.call(OPERATION).input("x", x)?.output("y", y)?.blend::<T>(blend).run(&self.activation, forward)
+        handle
+            .call(OPERATION)
+            .input("x", x)?
+            .output("y", y)?
+            .blend::<T>(blend)
+            .run(&self.activation, forward)
     }
 
     /// Replaces each element of `y` by the function of it.
-    pub fn forward_in_place<T: Float>(&self, handle: &Handle, y: &mut dyn AsTensorMut<T>) -> Result<()> {
+    pub fn forward_in_place<T: Float>(
+        &self,
+        handle: &Handle,
+        y: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
         handle.call(OPERATION).output("y", y)?.run(&self.activation, in_place)
     }
 
@@ -112,7 +128,13 @@ fn backward(route: &mut Route, activation: &Activation) -> Result<()> {
 
 impl Route {
     /// `x` may be `y`, as cuDNN documents.
-    pub fn activate(&mut self, activation: Activation, x: Slot, y: Slot, factors: Factors) -> Result<()> {
+    pub fn activate(
+        &mut self,
+        activation: Activation,
+        x: Slot,
+        y: Slot,
+        factors: Factors,
+    ) -> Result<()> {
         y.expect_dims(x.dims())?;
         if activation == Activation::Identity {
             return if x == y { Ok(()) } else { self.transform(x, y, factors) };
@@ -120,18 +142,39 @@ impl Route {
         self.elementwise([y, x], &|route, [y, x]| {
             route.any_stage(Format::RowMajor, &|stage| {
                 let (x, y) = (stage.input(x)?, stage.blended(y, factors)?);
-                let (ad, d) = (RawActivation::new(activation)?, stage.describe(x.reshape([1, 1, 1, x.len()])?)?);
+                let (ad, d) = (
+                    RawActivation::new(activation)?,
+                    stage.describe(x.reshape([1, 1, 1, x.len()])?)?,
+                );
                 let [alpha, beta] = factors.pointers(x.data_type());
                 // SAFETY: the descriptor describes both slots.
-                stage.try_call([alpha, x.at(), beta, y.at()], 0, move |call, [alpha, x, beta, y]| unsafe {
-                    let d = d.as_raw();
-                    cudnn!(cudnnActivationForward(call.handle, ad.as_raw(), alpha, d, x, beta, d, y))
-                })
+                stage.try_call(
+                    [alpha, x.at(), beta, y.at()],
+                    0,
+                    move |call, [alpha, x, beta, y]| unsafe {
+                        let d = d.as_raw();
+                        cudnn!(cudnnActivationForward(
+                            call.handle,
+                            ad.as_raw(),
+                            alpha,
+                            d,
+                            x,
+                            beta,
+                            d,
+                            y
+                        ))
+                    },
+                )
             })
         })
     }
 
-    pub fn activate_backward(&mut self, activation: Activation, [x, y, dy, dx]: [Slot; 4], factors: Factors) -> Result<()> {
+    pub fn activate_backward(
+        &mut self,
+        activation: Activation,
+        [x, y, dy, dx]: [Slot; 4],
+        factors: Factors,
+    ) -> Result<()> {
         [y, dy, dx].iter().try_for_each(|slot| slot.expect_dims(x.dims()))?;
         if activation == Activation::Identity {
             return self.transform(dy, dx, factors);
@@ -139,13 +182,29 @@ impl Route {
         self.elementwise([dx, x, y, dy], &|route, [dx, x, y, dy]| {
             route.any_stage(Format::RowMajor, &|stage| {
                 let ([x, y, dy], dx) = (stage.inputs([x, y, dy])?, stage.blended(dx, factors)?);
-                let (ad, d) = (RawActivation::new(activation)?, stage.describe(x.reshape([1, 1, 1, x.len()])?)?);
+                let (ad, d) = (
+                    RawActivation::new(activation)?,
+                    stage.describe(x.reshape([1, 1, 1, x.len()])?)?,
+                );
                 let [alpha, beta] = factors.pointers(x.data_type());
                 let pointers = [alpha, y.at(), dy.at(), x.at(), beta, dx.at()];
                 // SAFETY: the descriptor describes every slot.
                 stage.try_call(pointers, 0, move |call, [alpha, y, dy, x, beta, dx]| unsafe {
                     let (ad, d) = (ad.as_raw(), d.as_raw());
-                    cudnn!(cudnnActivationBackward(call.handle, ad, alpha, d, y, d, dy, d, x, beta, d, dx))
+                    cudnn!(cudnnActivationBackward(
+                        call.handle,
+                        ad,
+                        alpha,
+                        d,
+                        y,
+                        d,
+                        dy,
+                        d,
+                        x,
+                        beta,
+                        d,
+                        dx
+                    ))
                 })
             })
         })

@@ -9,7 +9,9 @@ use super::route::Route;
 use crate::cuda::Stream;
 use crate::error::ensure;
 use crate::ffi::{cudnn, narrow, narrow_all, raw_data_type};
-use crate::{AsTensor, AsTensorMut, DataType, Element, Error, Float, Format, Handle, Layout, Result, Tensor};
+use crate::{
+    AsTensor, AsTensorMut, DataType, Element, Error, Float, Format, Handle, Layout, Result, Tensor,
+};
 
 const OPERATION: &str = "CTC loss";
 /// cuDNN's limit for its deterministic algorithm.
@@ -22,9 +24,12 @@ type RawCtc = Owned<sys::cudnnCTCLossStruct>;
 impl RawCtc {
     fn new(compute: DataType, longest: usize) -> Result<Self> {
         let (compute, longest) = (raw_data_type(compute), narrow(OPERATION, longest.max(1))?);
-        let (softmax, zero) = (sys::CUDNN_LOSS_NORMALIZATION_SOFTMAX, sys::CUDNN_CTC_ZERO_OOB_GRADIENTS);
+        let (softmax, zero) =
+            (sys::CUDNN_LOSS_NORMALIZATION_SOFTMAX, sys::CUDNN_CTC_ZERO_OOB_GRADIENTS);
         // SAFETY: the descriptor is live.
-        Self::with(|raw| unsafe { cudnn!(cudnnSetCTCLossDescriptor_v9(raw, compute, softmax, zero, longest)) })
+        Self::with(|raw| unsafe {
+            cudnn!(cudnnSetCTCLossDescriptor_v9(raw, compute, softmax, zero, longest))
+        })
     }
 }
 
@@ -56,20 +61,39 @@ impl CtcTargets {
     ) -> Result<Self> {
         let labels: Vec<&[usize]> = labels.iter().map(AsRef::as_ref).collect();
         let (count, lengths) = (labels.len(), input_lengths.len());
-        ensure!(count == lengths, OPERATION, "there are {count} sequences of labels, but {lengths} lengths");
+        ensure!(
+            count == lengths,
+            OPERATION,
+            "there are {count} sequences of labels, but {lengths} lengths"
+        );
         for (number, (labels, &steps)) in labels.iter().zip(input_lengths).enumerate() {
             let count = labels.len();
-            ensure!(count <= MAX_LABELS, OPERATION, "sequence {number} has {count} labels; the limit is {MAX_LABELS}");
+            ensure!(
+                count <= MAX_LABELS,
+                OPERATION,
+                "sequence {number} has {count} labels; the limit is {MAX_LABELS}"
+            );
             if let Some(label) = labels.iter().find(|label| !(1..classes).contains(label)) {
-                let reason = format!("sequence {number} has the label {label}; it must be above 0 and below {classes}");
+                let reason = format!(
+                    "sequence {number} has the label {label}; it must be above 0 and below {classes}"
+                );
                 return Err(Error::invalid(OPERATION, reason));
             }
             // A blank must part equal neighbours.
-            let needed = (count + labels.windows(2).filter(|pair| pair[0] == pair[1]).count()).max(1);
-            ensure!(steps >= needed, OPERATION, "sequence {number} needs {needed} steps for its labels, but has {steps}");
+            let needed =
+                (count + labels.windows(2).filter(|pair| pair[0] == pair[1]).count()).max(1);
+            ensure!(
+                steps >= needed,
+                OPERATION,
+                "sequence {number} needs {needed} steps for its labels, but has {steps}"
+            );
         }
         let upload = |numbers: &[usize]| {
-            Tensor::from_host(stream, Layout::packed([numbers.len()])?, &narrow_all(OPERATION, numbers)?)
+            Tensor::from_host(
+                stream,
+                Layout::packed([numbers.len()])?,
+                &narrow_all(OPERATION, numbers)?,
+            )
         };
         let label_lengths: Vec<_> = labels.iter().map(|labels| labels.len()).collect();
         let largest = |numbers: &[usize]| numbers.iter().copied().max().unwrap_or(0);
@@ -78,7 +102,11 @@ impl CtcTargets {
             labels: upload(&[labels.concat(), vec![0]].concat())?,
             label_lengths: upload(&label_lengths)?,
             input_lengths: upload(input_lengths)?,
-            shape: Shape { steps: largest(input_lengths), classes, longest: largest(&label_lengths) },
+            shape: Shape {
+                steps: largest(input_lengths),
+                classes,
+                longest: largest(&label_lengths),
+            },
         })
     }
 }
@@ -97,7 +125,11 @@ impl<T: Float> CtcLossDescriptor<T> {
     #[doc(alias = "cudnnCreateCTCLossDescriptor", alias = "cudnnDestroyCTCLossDescriptor")]
     #[doc(alias = "cudnnSetCTCLossDescriptor_v9")]
     pub fn new(deterministic: bool) -> Result<Self> {
-        Ok(Self { raw: RawCtc::new(T::Compute::DATA_TYPE, MAX_LABELS)?, deterministic, _element: PhantomData })
+        Ok(Self {
+            raw: RawCtc::new(T::Compute::DATA_TYPE, MAX_LABELS)?,
+            deterministic,
+            _element: PhantomData,
+        })
     }
 
     /// Whether every run gives the same bits.
@@ -119,7 +151,9 @@ impl<T: Float> CtcLossDescriptor<T> {
         gradient: Option<&mut dyn AsTensorMut<T>>,
     ) -> Result<()> {
         let mut call = handle.call(OPERATION);
-        call.input("logits", logits)?.output("losses", losses)?.optional_output("gradient", gradient)?;
+        call.input("logits", logits)?
+            .output("losses", losses)?
+            .optional_output("gradient", gradient)?;
         call.input("labels", &targets.labels)?.input("label lengths", &targets.label_lengths)?;
         call.input("input lengths", &targets.input_lengths)?;
         call.run_once(&mut |route| loss(route, targets.shape, self.deterministic))
@@ -131,7 +165,11 @@ impl<T: Float> CtcLossDescriptor<T> {
     }
 }
 
-fn loss(route: &mut Route, Shape { steps, classes, longest }: Shape, deterministic: bool) -> Result<()> {
+fn loss(
+    route: &mut Route,
+    Shape { steps, classes, longest }: Shape,
+    deterministic: bool,
+) -> Result<()> {
     let [logits, losses, labels, label_lengths, input_lengths] =
         route.operands(["logits", "losses", "labels", "label lengths", "input lengths"])?;
     let (batch, gradient) = (input_lengths.len(), route.optional("gradient"));
@@ -158,15 +196,42 @@ fn loss(route: &mut Route, Shape { steps, classes, longest }: Shape, determinist
         let (ctc, d) = (RawCtc::new(logits.data_type(), longest)?, logits.describe_packed()?);
         // SAFETY: the descriptors are live, and the pointer is to a local.
         let workspace = stage.handle.query_size(|handle, bytes| unsafe {
-            cudnn!(cudnnGetCTCLossWorkspaceSize_v8(handle, algorithm, ctc.as_raw(), d.as_raw(), d.as_raw(), bytes))
+            cudnn!(cudnnGetCTCLossWorkspaceSize_v8(
+                handle,
+                algorithm,
+                ctc.as_raw(),
+                d.as_raw(),
+                d.as_raw(),
+                bytes
+            ))
         })?;
-        let pointers = [logits, labels, label_lengths, input_lengths, losses, gradient].map(|slot| slot.at());
+        let pointers =
+            [logits, labels, label_lengths, input_lengths, losses, gradient].map(|slot| slot.at());
         // SAFETY: the descriptor describes the logits and the gradient, and the targets were
         // checked against their dims.
-        stage.call(pointers, workspace, move |call, [logits, labels, counts, steps, losses, gradient]| unsafe {
-            let (ctc, d, (space, bytes)) = (ctc.as_raw(), d.as_raw(), call.space());
-            let [labels, counts, steps] = [labels, counts, steps].map(|numbers| numbers.cast_const().cast());
-            cudnn!(cudnnCTCLoss_v8(call.handle, algorithm, ctc, d, logits, labels, counts, steps, losses, d, gradient, bytes, space))
-        })
+        stage.call(
+            pointers,
+            workspace,
+            move |call, [logits, labels, counts, steps, losses, gradient]| unsafe {
+                let (ctc, d, (space, bytes)) = (ctc.as_raw(), d.as_raw(), call.space());
+                let [labels, counts, steps] =
+                    [labels, counts, steps].map(|numbers| numbers.cast_const().cast());
+                cudnn!(cudnnCTCLoss_v8(
+                    call.handle,
+                    algorithm,
+                    ctc,
+                    d,
+                    logits,
+                    labels,
+                    counts,
+                    steps,
+                    losses,
+                    d,
+                    gradient,
+                    bytes,
+                    space
+                ))
+            },
+        )
     })
 }

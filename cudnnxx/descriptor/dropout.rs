@@ -33,9 +33,14 @@ unsafe impl Sync for Generator {}
 impl Generator {
     pub fn new(handle: &Handle, probability: f64, seed: u64) -> Result<Self> {
         let probability = probability as f32;
-        ensure!((0.0..1.0).contains(&probability), OPERATION, "the probability {probability} is not from 0 to below 1");
+        ensure!(
+            (0.0..1.0).contains(&probability),
+            OPERATION,
+            "the probability {probability} is not from 0 to below 1"
+        );
         // SAFETY: the pointer is to a local.
-        let bytes = handle.query_size(|raw, bytes| unsafe { cudnn!(cudnnDropoutGetStatesSize(raw, bytes)) })?;
+        let bytes = handle
+            .query_size(|raw, bytes| unsafe { cudnn!(cudnnDropoutGetStatesSize(raw, bytes)) })?;
         let bytes = if probability > 0.0 { bytes } else { 0 };
         let states = Tensor::lasting(handle, Layout::packed([bytes])?)?;
         let generator = Self { raw: Owned::create()?, states, probability };
@@ -47,7 +52,14 @@ impl Generator {
         let (states, bytes) = (self.states.memory().address() as _, self.states.layout().len());
         // SAFETY: the states hold `bytes`, belong to the handle's stream and outlive the descriptor.
         handle.with_raw(|handle| unsafe {
-            cudnn!(cudnnSetDropoutDescriptor(self.raw.as_raw(), handle, self.probability, states, bytes, seed))
+            cudnn!(cudnnSetDropoutDescriptor(
+                self.raw.as_raw(),
+                handle,
+                self.probability,
+                states,
+                bytes,
+                seed
+            ))
         })
     }
 
@@ -81,7 +93,10 @@ impl DropoutDescriptor {
     #[doc(alias = "cudnnCreateDropoutDescriptor", alias = "cudnnDestroyDropoutDescriptor")]
     #[doc(alias = "cudnnSetDropoutDescriptor", alias = "cudnnDropoutGetStatesSize")]
     pub fn new(handle: &Handle, probability: f64, seed: u64) -> Result<Self> {
-        Ok(Self { handle: handle.clone(), generator: Arc::new(Generator::new(handle, probability, seed)?) })
+        Ok(Self {
+            handle: handle.clone(),
+            generator: Arc::new(Generator::new(handle, probability, seed)?),
+        })
     }
 
     /// The probability that an element is zeroed.
@@ -98,7 +113,11 @@ impl DropoutDescriptor {
 
     /// Drops elements of `x`, and gives the mask that [`backward`](Self::backward) needs.
     #[doc(alias = "cudnnDropoutForward", alias = "cudnnDropoutGetReserveSpaceSize")]
-    pub fn forward<T: Float>(&self, x: &dyn AsTensor<T>, y: &mut dyn AsTensorMut<T>) -> Result<DropoutMask<T>> {
+    pub fn forward<T: Float>(
+        &self,
+        x: &dyn AsTensor<T>,
+        y: &mut dyn AsTensorMut<T>,
+    ) -> Result<DropoutMask<T>> {
         let layout = Layout::new(x.layout().dims(), x.layout().format())?;
         let mut bytes = 0;
         if !layout.is_empty() {
@@ -116,7 +135,12 @@ impl DropoutDescriptor {
 
     /// Drops the same elements of `dy` as the forward call that made `mask` did.
     #[doc(alias = "cudnnDropoutBackward")]
-    pub fn backward<T: Float>(&self, mask: &DropoutMask<T>, dy: &dyn AsTensor<T>, dx: &mut dyn AsTensorMut<T>) -> Result<()> {
+    pub fn backward<T: Float>(
+        &self,
+        mask: &DropoutMask<T>,
+        dy: &dyn AsTensor<T>,
+        dx: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
         let (made, own) = (mask.probability, self.probability());
         ensure!(made == own, OPERATION, "the mask was made with probability {made}, not {own}");
         expect_dims(OPERATION, "dy", dy.layout(), mask.layout.dims())?;
@@ -133,14 +157,33 @@ impl DropoutDescriptor {
         }
         route.stage_widened(layout.format(), from.data_type() == DataType::Bf16, &|stage| {
             let (from, to) = (stage.input(from)?, stage.output(to)?);
-            let (generator, d, bytes) = (self.generator.clone(), describe(from.data_type(), from.len())?, mask.len());
+            let (generator, d, bytes) =
+                (self.generator.clone(), describe(from.data_type(), from.len())?, mask.len());
             // SAFETY: the descriptor describes both slots, cuDNN is told the mask's size, and the
             // generator keeps its states alive.
             stage.call([from.at(), to.at(), mask.at()], 0, move |call, [from, to, mask]| unsafe {
                 let (dropout, d) = (generator.raw.as_raw(), d.as_raw());
                 match forward {
-                    true => cudnn!(cudnnDropoutForward(call.handle, dropout, d, from, d, to, mask, bytes)),
-                    false => cudnn!(cudnnDropoutBackward(call.handle, dropout, d, from, d, to, mask, bytes)),
+                    true => cudnn!(cudnnDropoutForward(
+                        call.handle,
+                        dropout,
+                        d,
+                        from,
+                        d,
+                        to,
+                        mask,
+                        bytes
+                    )),
+                    false => cudnn!(cudnnDropoutBackward(
+                        call.handle,
+                        dropout,
+                        d,
+                        from,
+                        d,
+                        to,
+                        mask,
+                        bytes
+                    )),
                 }
             })
         })

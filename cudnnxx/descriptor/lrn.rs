@@ -29,7 +29,11 @@ impl RawLrn {
     fn new(&Settings { size, alpha, beta, k }: &Settings) -> Result<Self> {
         let (alpha, beta, k) = (alpha.get(), beta.get(), k.get());
         let in_range = (1..=16).contains(&size) && beta >= 0.01 && k >= 1e-5;
-        ensure!(in_range, OPERATION, "size must be 1 to 16, beta at least 0.01 and k at least 1e-5");
+        ensure!(
+            in_range,
+            OPERATION,
+            "size must be 1 to 16, beta at least 0.01 and k at least 1e-5"
+        );
         let size = narrow(OPERATION, size)?;
         // SAFETY: the descriptor is live.
         Self::with(|raw| unsafe { cudnn!(cudnnSetLRNDescriptor(raw, size, alpha, beta, k)) })
@@ -49,7 +53,11 @@ pub struct LrnDescriptor {
 
 impl LrnDescriptor {
     /// A window of `size`, from 1 to 16.
-    #[doc(alias = "cudnnCreateLRNDescriptor", alias = "cudnnDestroyLRNDescriptor", alias = "cudnnSetLRNDescriptor")]
+    #[doc(
+        alias = "cudnnCreateLRNDescriptor",
+        alias = "cudnnDestroyLRNDescriptor",
+        alias = "cudnnSetLRNDescriptor"
+    )]
     pub fn new(size: usize, alpha: f64, beta: f64, k: f64) -> Result<Self> {
         let settings = Settings { size, alpha: alpha.into(), beta: beta.into(), k: k.into() };
         Ok(Self { raw: RawLrn::new(&settings)?, settings })
@@ -71,7 +79,12 @@ impl LrnDescriptor {
         x: &dyn AsTensor<T>,
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        handle.call(OPERATION).input("x", x)?.output("y", y)?.blend::<T>(blend).run(&self.settings, forward)
+        handle
+            .call(OPERATION)
+            .input("x", x)?
+            .output("y", y)?
+            .blend::<T>(blend)
+            .run(&self.settings, forward)
     }
 
     /// The gradient `dx` of [`forward`](Self::forward), from its `x` and `y`, and the gradient `dy`.
@@ -146,7 +159,9 @@ fn normalize(
         return Ok(());
     }
     route.any_stage(Format::RowMajor, &|stage| {
-        let staged = slots.iter().map(|&slot| if slot.writable { stage.blended(slot, Factors::Given) } else { stage.input(slot) });
+        let staged = slots.iter().map(|&slot| {
+            if slot.writable { stage.blended(slot, Factors::Given) } else { stage.input(slot) }
+        });
         let staged = staged.collect::<Result<Vec<_>>>()?;
         let named = |name: &str| Pointer::to(staged.iter().find(|slot| slot.name == name).copied());
         add_call(stage, &named, staged[0], RawLrn::new(settings)?)
@@ -155,51 +170,114 @@ fn normalize(
 
 fn forward(route: &mut Route, settings: &Settings) -> Result<()> {
     normalize(route, settings, |route, at, x, lrn| {
-        let (d, [alpha, beta]) = (x.describe(Format::RowMajor)?, Factors::Given.pointers(x.data_type()));
+        let (d, [alpha, beta]) =
+            (x.describe(Format::RowMajor)?, Factors::Given.pointers(x.data_type()));
         // SAFETY: the descriptor describes both slots.
-        route.try_call([alpha, at("x"), beta, at("y")], 0, move |call, [alpha, x, beta, y]| unsafe {
-            let (lrn, d) = (lrn.as_raw(), d.as_raw());
-            cudnn!(cudnnLRNCrossChannelForward(call.handle, lrn, ACROSS, alpha, d, x, beta, d, y))
-        })
+        route.try_call(
+            [alpha, at("x"), beta, at("y")],
+            0,
+            move |call, [alpha, x, beta, y]| unsafe {
+                let (lrn, d) = (lrn.as_raw(), d.as_raw());
+                cudnn!(cudnnLRNCrossChannelForward(
+                    call.handle,
+                    lrn,
+                    ACROSS,
+                    alpha,
+                    d,
+                    x,
+                    beta,
+                    d,
+                    y
+                ))
+            },
+        )
     })
 }
 
 fn backward(route: &mut Route, settings: &Settings) -> Result<()> {
     normalize(route, settings, |route, at, x, lrn| {
-        let (d, [alpha, beta]) = (x.describe(Format::RowMajor)?, Factors::Given.pointers(x.data_type()));
+        let (d, [alpha, beta]) =
+            (x.describe(Format::RowMajor)?, Factors::Given.pointers(x.data_type()));
         let pointers = [alpha, at("y"), at("dy"), at("x"), beta, at("dx")];
         // SAFETY: the descriptor describes every slot.
         route.try_call(pointers, 0, move |call, [alpha, y, dy, x, beta, dx]| unsafe {
             let (lrn, d) = (lrn.as_raw(), d.as_raw());
-            cudnn!(cudnnLRNCrossChannelBackward(call.handle, lrn, ACROSS, alpha, d, y, d, dy, d, x, beta, d, dx))
+            cudnn!(cudnnLRNCrossChannelBackward(
+                call.handle,
+                lrn,
+                ACROSS,
+                alpha,
+                d,
+                y,
+                d,
+                dy,
+                d,
+                x,
+                beta,
+                d,
+                dx
+            ))
         })
     })
 }
 
 fn divisive_forward(route: &mut Route, settings: &Settings) -> Result<()> {
     normalize(route, settings, |route, at, x, lrn| {
-        let (d, [alpha, beta]) = (x.describe(Format::RowMajor)?, Factors::Given.pointers(x.data_type()));
+        let (d, [alpha, beta]) =
+            (x.describe(Format::RowMajor)?, Factors::Given.pointers(x.data_type()));
         let (first, second) = (route.scratch_like(x)?.at(), route.scratch_like(x)?.at());
         let pointers = [alpha, at("x"), at("means"), first, second, beta, at("y")];
         // SAFETY: the descriptor describes every slot; the means may be null.
         route.try_call(pointers, 0, move |call, [alpha, x, means, first, second, beta, y]| unsafe {
             let (lrn, d) = (lrn.as_raw(), d.as_raw());
-            cudnn!(cudnnDivisiveNormalizationForward(call.handle, lrn, DIVISIVE, alpha, d, x, means, first, second, beta, d, y))
+            cudnn!(cudnnDivisiveNormalizationForward(
+                call.handle,
+                lrn,
+                DIVISIVE,
+                alpha,
+                d,
+                x,
+                means,
+                first,
+                second,
+                beta,
+                d,
+                y
+            ))
         })
     })
 }
 
 fn divisive_backward(route: &mut Route, settings: &Settings) -> Result<()> {
     normalize(route, settings, |route, at, x, lrn| {
-        let (d, [alpha, beta]) = (x.describe(Format::RowMajor)?, Factors::Given.pointers(x.data_type()));
+        let (d, [alpha, beta]) =
+            (x.describe(Format::RowMajor)?, Factors::Given.pointers(x.data_type()));
         let (first, second) = (route.scratch_like(x)?.at(), route.scratch_like(x)?.at());
-        let pointers = [alpha, at("x"), at("means"), at("dy"), first, second, beta, at("dx"), at("dmeans")];
+        let pointers =
+            [alpha, at("x"), at("means"), at("dy"), first, second, beta, at("dx"), at("dmeans")];
         // SAFETY: the descriptor describes every slot; the means and their gradient may be null.
-        route.try_call(pointers, 0, move |call, [alpha, x, means, dy, first, second, beta, dx, dmeans]| unsafe {
-            let (lrn, d) = (lrn.as_raw(), d.as_raw());
-            cudnn!(cudnnDivisiveNormalizationBackward(
-                call.handle, lrn, DIVISIVE, alpha, d, x, means, dy, first, second, beta, d, dx, dmeans
-            ))
-        })
+        route.try_call(
+            pointers,
+            0,
+            move |call, [alpha, x, means, dy, first, second, beta, dx, dmeans]| unsafe {
+                let (lrn, d) = (lrn.as_raw(), d.as_raw());
+                cudnn!(cudnnDivisiveNormalizationBackward(
+                    call.handle,
+                    lrn,
+                    DIVISIVE,
+                    alpha,
+                    d,
+                    x,
+                    means,
+                    dy,
+                    first,
+                    second,
+                    beta,
+                    d,
+                    dx,
+                    dmeans
+                ))
+            },
+        )
     })
 }

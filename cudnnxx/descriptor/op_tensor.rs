@@ -44,7 +44,9 @@ impl RawOpTensor {
         };
         let compute = raw_data_type(data_type.accumulator());
         // SAFETY: the descriptor is live.
-        Self::with(|raw| unsafe { cudnn!(cudnnSetOpTensorDescriptor(raw, op, compute, sys::CUDNN_PROPAGATE_NAN)) })
+        Self::with(|raw| unsafe {
+            cudnn!(cudnnSetOpTensorDescriptor(raw, op, compute, sys::CUDNN_PROPAGATE_NAN))
+        })
     }
 }
 
@@ -105,18 +107,31 @@ impl Route {
     }
 
     /// [`combine`](Self::combine) with a factor on each input.
-    pub fn combine_scaled(&mut self, op: TensorOp, a: (f64, Slot), b: (f64, Slot), c: Slot) -> Result<()> {
+    pub fn combine_scaled(
+        &mut self,
+        op: TensorOp,
+        a: (f64, Slot),
+        b: (f64, Slot),
+        c: Slot,
+    ) -> Result<()> {
         let second = Pointer::constant(HostScalar::factor(c.data_type(), b.0));
         self.op_tensor(op, [a.1, b.1, c], Factors::Fixed(Blend::new(a.0, 0.0)), second)
     }
 
-    fn op_tensor(&mut self, op: TensorOp, [a, b, c]: [Slot; 3], factors: Factors, second: Pointer) -> Result<()> {
+    fn op_tensor(
+        &mut self,
+        op: TensorOp,
+        [a, b, c]: [Slot; 3],
+        factors: Factors,
+        second: Pointer,
+    ) -> Result<()> {
         self.elementwise([c, a, b.stretched_to(c.dims())?], &|route, [c, a, b]| {
             route.any_stage(Format::RowMajor, &|stage| {
                 let ([a, b], c) = (stage.inputs([a, b])?, stage.blended(c, factors)?);
                 let describe = |slot: Slot| stage.describe(slot.with_rank(4)?);
                 let (ad, bd, cd) = (describe(a)?, describe(b)?, describe(c)?);
-                let (od, [alpha, beta]) = (RawOpTensor::new(op, c.data_type())?, factors.pointers(c.data_type()));
+                let (od, [alpha, beta]) =
+                    (RawOpTensor::new(op, c.data_type())?, factors.pointers(c.data_type()));
                 let pointers = [alpha, a.at(), second, b.at(), beta, c.at()];
                 // SAFETY: the descriptors describe the slots; `a` has the dims of `c`, and `b` stretches to them.
                 stage.try_call(pointers, 0, move |call, [alpha, a, second, b, beta, c]| unsafe {

@@ -75,7 +75,6 @@ impl Settings for sys::cudnnSpatialTransformerStruct {}
 impl Settings for sys::cudnnCTCLossStruct {}
 impl Settings for sys::cudnnRNNDataStruct {}
 
-
 // SAFETY: a descriptor is host memory that is tied to no thread.
 unsafe impl<K: Kind> Send for Owned<K> {}
 // SAFETY: these are set before they are shared, and only read afterwards.

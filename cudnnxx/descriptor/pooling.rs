@@ -86,7 +86,12 @@ impl PoolingDescriptor {
         x: &dyn AsTensor<T>,
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        handle.call(OPERATION).input("x", x)?.output("y", y)?.blend::<T>(blend).run(&self.pooling, forward)
+        handle
+            .call(OPERATION)
+            .input("x", x)?
+            .output("y", y)?
+            .blend::<T>(blend)
+            .run(&self.pooling, forward)
     }
 
     /// The gradient `dx`, from the forward call's `x` and `y`, and the gradient `dy`.
@@ -120,7 +125,12 @@ fn backward(route: &mut Route, pooling: &Pooling) -> Result<()> {
 }
 
 impl Route {
-    pub fn pool(&mut self, pooling: &Pooling, slots @ [x, y]: [Slot; 2], factors: Factors) -> Result<()> {
+    pub fn pool(
+        &mut self,
+        pooling: &Pooling,
+        slots @ [x, y]: [Slot; 2],
+        factors: Factors,
+    ) -> Result<()> {
         y.expect_dims(pooling.output_layout(x.layout())?.dims())?;
         if y.is_empty() {
             return Ok(());
@@ -128,18 +138,28 @@ impl Route {
         self.in_batches(try_map(slots, Slot::lifted)?, &|route, [x, y]| {
             route.any_stage(x.layout().format(), &|stage| {
                 let (x, y) = (stage.input(x)?, stage.blended(y, factors)?);
-                let (pd, xd, yd) = (RawPooling::new(pooling)?, stage.describe(x)?, stage.describe(y)?);
+                let (pd, xd, yd) =
+                    (RawPooling::new(pooling)?, stage.describe(x)?, stage.describe(y)?);
                 let [alpha, beta] = factors.pointers(x.data_type());
                 // SAFETY: the descriptors describe the slots, whose dims agree with the pooling.
-                stage.try_call([alpha, x.at(), beta, y.at()], 0, move |call, [alpha, x, beta, y]| unsafe {
-                    let (pd, xd, yd) = (pd.as_raw(), xd.as_raw(), yd.as_raw());
-                    cudnn!(cudnnPoolingForward(call.handle, pd, alpha, xd, x, beta, yd, y))
-                })
+                stage.try_call(
+                    [alpha, x.at(), beta, y.at()],
+                    0,
+                    move |call, [alpha, x, beta, y]| unsafe {
+                        let (pd, xd, yd) = (pd.as_raw(), xd.as_raw(), yd.as_raw());
+                        cudnn!(cudnnPoolingForward(call.handle, pd, alpha, xd, x, beta, yd, y))
+                    },
+                )
             })
         })
     }
 
-    pub fn pool_backward(&mut self, pooling: &Pooling, slots @ [x, y, dy, dx]: [Slot; 4], factors: Factors) -> Result<()> {
+    pub fn pool_backward(
+        &mut self,
+        pooling: &Pooling,
+        slots @ [x, y, dy, dx]: [Slot; 4],
+        factors: Factors,
+    ) -> Result<()> {
         y.expect_dims(pooling.output_layout(x.layout())?.dims())?;
         dy.expect_dims(y.dims())?;
         dx.expect_dims(x.dims())?;
@@ -149,13 +169,27 @@ impl Route {
         self.in_batches(try_map(slots, Slot::lifted)?, &|route, [x, y, dy, dx]| {
             route.any_stage(x.layout().format(), &|stage| {
                 let ([x, y, dy], dx) = (stage.inputs([x, y, dy])?, stage.blended(dx, factors)?);
-                let (pd, xd, yd) = (RawPooling::new(pooling)?, stage.describe(x)?, stage.describe(y)?);
+                let (pd, xd, yd) =
+                    (RawPooling::new(pooling)?, stage.describe(x)?, stage.describe(y)?);
                 let [alpha, beta] = factors.pointers(x.data_type());
                 let pointers = [alpha, y.at(), dy.at(), x.at(), beta, dx.at()];
                 // SAFETY: the descriptors describe the slots, whose dims agree with the pooling.
                 stage.try_call(pointers, 0, move |call, [alpha, y, dy, x, beta, dx]| unsafe {
                     let (pd, xd, yd) = (pd.as_raw(), xd.as_raw(), yd.as_raw());
-                    cudnn!(cudnnPoolingBackward(call.handle, pd, alpha, yd, y, yd, dy, xd, x, beta, xd, dx))
+                    cudnn!(cudnnPoolingBackward(
+                        call.handle,
+                        pd,
+                        alpha,
+                        yd,
+                        y,
+                        yd,
+                        dy,
+                        xd,
+                        x,
+                        beta,
+                        xd,
+                        dx
+                    ))
                 })
             })
         })

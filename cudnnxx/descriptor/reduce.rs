@@ -14,7 +14,11 @@ use crate::{AsTensor, AsTensorMut, Blend, DataType, Error, Float, Format, Handle
 
 const OPERATION: &str = "reduction";
 
-kind!(cudnnReduceTensorStruct, cudnnCreateReduceTensorDescriptor, cudnnDestroyReduceTensorDescriptor);
+kind!(
+    cudnnReduceTensorStruct,
+    cudnnCreateReduceTensorDescriptor,
+    cudnnDestroyReduceTensorDescriptor
+);
 
 pub(crate) fn raw_reduction(reduction: Reduction) -> sys::cudnnReduceTensorOp_t {
     match reduction {
@@ -41,7 +45,9 @@ impl RawReduce {
         };
         let (nan, width) = (sys::CUDNN_PROPAGATE_NAN, sys::CUDNN_32BIT_INDICES);
         // SAFETY: the descriptor is live.
-        Self::with(|raw| unsafe { cudnn!(cudnnSetReduceTensorDescriptor(raw, op, compute, nan, indices, width)) })
+        Self::with(|raw| unsafe {
+            cudnn!(cudnnSetReduceTensorDescriptor(raw, op, compute, nan, indices, width))
+        })
     }
 }
 
@@ -57,10 +63,17 @@ pub struct ReduceDescriptor<T> {
 
 impl<T: Float> ReduceDescriptor<T> {
     /// Describes `reduction`.
-    #[doc(alias = "cudnnCreateReduceTensorDescriptor", alias = "cudnnDestroyReduceTensorDescriptor")]
+    #[doc(
+        alias = "cudnnCreateReduceTensorDescriptor",
+        alias = "cudnnDestroyReduceTensorDescriptor"
+    )]
     #[doc(alias = "cudnnSetReduceTensorDescriptor")]
     pub fn new(reduction: Reduction) -> Result<Self> {
-        Ok(Self { raw: RawReduce::new(reduction, T::DATA_TYPE, false)?, reduction, _element: PhantomData })
+        Ok(Self {
+            raw: RawReduce::new(reduction, T::DATA_TYPE, false)?,
+            reduction,
+            _element: PhantomData,
+        })
     }
 
     /// The reduction.
@@ -78,7 +91,12 @@ impl<T: Float> ReduceDescriptor<T> {
         x: &dyn AsTensor<T>,
         y: &mut dyn AsTensorMut<U>,
     ) -> Result<()> {
-        handle.call(OPERATION).input("x", x)?.output("y", y)?.blend::<T>(blend).run(&self.reduction, blended)
+        handle
+            .call(OPERATION)
+            .input("x", x)?
+            .output("y", y)?
+            .blend::<T>(blend)
+            .run(&self.reduction, blended)
     }
 
     /// For `Min`, `Max` and `AbsMax`, also says where each result was: its row-major position
@@ -91,7 +109,12 @@ impl<T: Float> ReduceDescriptor<T> {
         y: &mut dyn AsTensorMut<T>,
         indices: &mut dyn AsTensorMut<u32>,
     ) -> Result<()> {
-        handle.call(OPERATION).input("x", x)?.output("y", y)?.output("indices", indices)?.run(&self.reduction, with_indices)
+        handle
+            .call(OPERATION)
+            .input("x", x)?
+            .output("y", y)?
+            .output("indices", indices)?
+            .run(&self.reduction, with_indices)
     }
 
     /// The C descriptor, which asks for no indices.
@@ -133,7 +156,13 @@ pub(crate) fn check_reduction(reduction: Reduction, x: Slot, y: Slot) -> Result<
 
 impl Route {
     /// Reduces `x` over the dims that are 1 in `y`.
-    pub fn reduce(&mut self, reduction: Reduction, x: Slot, y: Slot, factors: Factors) -> Result<()> {
+    pub fn reduce(
+        &mut self,
+        reduction: Reduction,
+        x: Slot,
+        y: Slot,
+        factors: Factors,
+    ) -> Result<()> {
         check_reduction(reduction, x, y)?;
         let neutral = reduction.neutral().map(|value| HostScalar::of(y.data_type(), value));
         if y.is_empty() {
@@ -146,7 +175,11 @@ impl Route {
                 true => route.reduce_once(reduction, x, y, None, factors),
                 false => route.reduce(reduction, x, y, factors),
             };
-            return if slots[1].dims()[0] > 1 { self.in_batches(slots, &once) } else { once(self, slots) };
+            return if slots[1].dims()[0] > 1 {
+                self.in_batches(slots, &once)
+            } else {
+                once(self, slots)
+            };
         }
         // cuDNN needs two elements for each result, so a missing one is made up.
         self.stage(Format::RowMajor, &|stage| {
@@ -178,14 +211,35 @@ impl Route {
             let rd = RawReduce::new(reduction, x.data_type(), indices.is_some())?;
             // SAFETY: the descriptors are live, and the pointer is to a local.
             let workspace = stage.handle.query_size(|handle, bytes| unsafe {
-                cudnn!(cudnnGetReductionWorkspaceSize(handle, rd.as_raw(), xd.as_raw(), yd.as_raw(), bytes))
+                cudnn!(cudnnGetReductionWorkspaceSize(
+                    handle,
+                    rd.as_raw(),
+                    xd.as_raw(),
+                    yd.as_raw(),
+                    bytes
+                ))
             })?;
-            let ([alpha, beta], index_bytes) = (factors.pointers(x.data_type()), indices.map_or(0, |slot| slot.spec.bytes()));
+            let ([alpha, beta], index_bytes) =
+                (factors.pointers(x.data_type()), indices.map_or(0, |slot| slot.spec.bytes()));
             let pointers = [Pointer::to(indices), alpha, x.at(), beta, y.at()];
             // SAFETY: the descriptors describe the slots, and cuDNN is told the size of the rest.
             stage.try_call(pointers, workspace, move |call, [indices, alpha, x, beta, y]| unsafe {
-                let (rd, xd, yd, (space, bytes)) = (rd.as_raw(), xd.as_raw(), yd.as_raw(), call.space());
-                cudnn!(cudnnReduceTensor(call.handle, rd, indices, index_bytes, space, bytes, alpha, xd, x, beta, yd, y))
+                let (rd, xd, yd, (space, bytes)) =
+                    (rd.as_raw(), xd.as_raw(), yd.as_raw(), call.space());
+                cudnn!(cudnnReduceTensor(
+                    call.handle,
+                    rd,
+                    indices,
+                    index_bytes,
+                    space,
+                    bytes,
+                    alpha,
+                    xd,
+                    x,
+                    beta,
+                    yd,
+                    y
+                ))
             })
         })
     }

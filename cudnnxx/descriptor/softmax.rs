@@ -40,27 +40,74 @@ fn algorithm(softmax: &Softmax) -> sys::cudnnSoftmaxAlgorithm_t {
 }
 
 fn forward(route: &mut Route, softmax: &Softmax) -> Result<()> {
-    let (slots, algorithm) = (route.operands(["y", "x"])?, algorithm(softmax));
-    over_channels(route, softmax, slots, &|route, [y, x]| {
-        let (d, [alpha, beta]) = (x.describe(Format::RowMajor)?, Factors::Given.pointers(x.data_type()));
-        // SAFETY: the descriptor describes both slots.
-        route.try_call([alpha, x.at(), beta, y.at()], 0, move |call, [alpha, x, beta, y]| unsafe {
-            let d = d.as_raw();
-            cudnn!(cudnnSoftmaxForward(call.handle, algorithm, MODE, alpha, d, x, beta, d, y))
-        })
-    })
+    route.softmax(softmax, route.slots[0], route.slots[1], Factors::Given)
 }
 
 fn backward(route: &mut Route, softmax: &Softmax) -> Result<()> {
-    let (slots, algorithm) = (route.operands(["dx", "y", "dy"])?, algorithm(softmax));
-    over_channels(route, softmax, slots, &|route, [dx, y, dy]| {
-        let (d, [alpha, beta]) = (y.describe(Format::RowMajor)?, Factors::Given.pointers(y.data_type()));
-        // SAFETY: the descriptor describes every slot.
-        route.try_call([alpha, y.at(), dy.at(), beta, dx.at()], 0, move |call, [alpha, y, dy, beta, dx]| unsafe {
-            let d = d.as_raw();
-            cudnn!(cudnnSoftmaxBackward(call.handle, algorithm, MODE, alpha, d, y, d, dy, beta, d, dx))
+    route.softmax_backward(softmax, route.operands(["y", "dy", "dx"])?, Factors::Given)
+}
+
+impl Route {
+    pub fn softmax(&mut self, softmax: &Softmax, x: Slot, y: Slot, factors: Factors) -> Result<()> {
+        let algorithm = algorithm(softmax);
+        over_channels(self, softmax, [y, x], factors, &|route, [y, x]| {
+            let (d, [alpha, beta]) =
+                (x.describe(Format::RowMajor)?, factors.pointers(x.data_type()));
+            // SAFETY: the descriptor describes both slots.
+            route.try_call(
+                [alpha, x.at(), beta, y.at()],
+                0,
+                move |call, [alpha, x, beta, y]| unsafe {
+                    let d = d.as_raw();
+                    cudnn!(cudnnSoftmaxForward(
+                        call.handle,
+                        algorithm,
+                        MODE,
+                        alpha,
+                        d,
+                        x,
+                        beta,
+                        d,
+                        y
+                    ))
+                },
+            )
         })
-    })
+    }
+
+    pub fn softmax_backward(
+        &mut self,
+        softmax: &Softmax,
+        [y, dy, dx]: [Slot; 3],
+        factors: Factors,
+    ) -> Result<()> {
+        let algorithm = algorithm(softmax);
+        over_channels(self, softmax, [dx, y, dy], factors, &|route, [dx, y, dy]| {
+            let (d, [alpha, beta]) =
+                (y.describe(Format::RowMajor)?, factors.pointers(y.data_type()));
+            // SAFETY: the descriptor describes every slot.
+            route.try_call(
+                [alpha, y.at(), dy.at(), beta, dx.at()],
+                0,
+                move |call, [alpha, y, dy, beta, dx]| unsafe {
+                    let d = d.as_raw();
+                    cudnn!(cudnnSoftmaxBackward(
+                        call.handle,
+                        algorithm,
+                        MODE,
+                        alpha,
+                        d,
+                        y,
+                        d,
+                        dy,
+                        beta,
+                        d,
+                        dx
+                    ))
+                },
+            )
+        })
+    }
 }
 
 /// Runs `body` on the output and the inputs, packed as `[outer, softmax's dims, inner]`.
@@ -68,6 +115,7 @@ fn over_channels<const N: usize>(
     route: &mut Route,
     softmax: &Softmax,
     slots: [Slot; N],
+    factors: Factors,
     body: &dyn Fn(&mut Route, [Slot; N]) -> Result<()>,
 ) -> Result<()> {
     let output = slots[0];
@@ -95,7 +143,8 @@ fn over_channels<const N: usize>(
     };
     route.any_stage(Format::RowMajor, &|stage| {
         let staged = try_map(slots, |slot| {
-            let slot = if slot.writable { stage.blended(slot, Factors::Given) } else { stage.input(slot) };
+            let slot =
+                if slot == slots[0] { stage.blended(slot, factors) } else { stage.input(slot) };
             slot?.reshape([outer, count, output.len() / outer / count])
         })?;
         stage.in_batches(staged, body)

@@ -7,13 +7,19 @@ use cudnn_sys as sys;
 use super::owned::{Owned, kind};
 use super::route::{Factors, Route, Slot, Stage};
 use crate::ffi::{cudnn, narrow, narrow_all, raw_data_type};
-use crate::{AsTensor, AsTensorMut, Blend, DataType, Element, Float, Format, Handle, Layout, Result};
+use crate::{
+    AsTensor, AsTensorMut, Blend, DataType, Element, Float, Format, Handle, Layout, Result,
+};
 
 const OPERATION: &str = "spatial transformer";
 /// The sampler's backward kernel has a thread for each channel.
 const MAX_CHANNELS: usize = 1024;
 
-kind!(cudnnSpatialTransformerStruct, cudnnCreateSpatialTransformerDescriptor, cudnnDestroySpatialTransformerDescriptor);
+kind!(
+    cudnnSpatialTransformerStruct,
+    cudnnCreateSpatialTransformerDescriptor,
+    cudnnDestroySpatialTransformerDescriptor
+);
 
 type RawTransformer = Owned<sys::cudnnSpatialTransformerStruct>;
 
@@ -30,7 +36,13 @@ impl RawTransformer {
         let (dims, data_type) = (narrow_all(OPERATION, output)?, raw_data_type(data_type));
         // SAFETY: the array holds four numbers.
         Self::with(|raw| unsafe {
-            cudnn!(cudnnSetSpatialTransformerNdDescriptor(raw, sys::CUDNN_SAMPLER_BILINEAR, data_type, 4, dims.as_ptr()))
+            cudnn!(cudnnSetSpatialTransformerNdDescriptor(
+                raw,
+                sys::CUDNN_SAMPLER_BILINEAR,
+                data_type,
+                4,
+                dims.as_ptr()
+            ))
         })
     }
 }
@@ -49,7 +61,10 @@ pub struct SpatialTransformerDescriptor<T> {
 
 impl<T: Float> SpatialTransformerDescriptor<T> {
     /// For an output with these dims.
-    #[doc(alias = "cudnnCreateSpatialTransformerDescriptor", alias = "cudnnDestroySpatialTransformerDescriptor")]
+    #[doc(
+        alias = "cudnnCreateSpatialTransformerDescriptor",
+        alias = "cudnnDestroySpatialTransformerDescriptor"
+    )]
     #[doc(alias = "cudnnSetSpatialTransformerNdDescriptor")]
     pub fn new(output: [usize; 4]) -> Result<Self> {
         let raw = RawTransformer::new(&output, T::Compute::DATA_TYPE)?;
@@ -63,14 +78,32 @@ impl<T: Float> SpatialTransformerDescriptor<T> {
 
     /// The grid of the affine maps `theta`.
     #[doc(alias = "cudnnSpatialTfGridGeneratorForward")]
-    pub fn grid(&self, handle: &Handle, theta: &dyn AsTensor<T>, grid: &mut dyn AsTensorMut<T>) -> Result<()> {
-        handle.call(OPERATION).input("theta", theta)?.output("grid", grid)?.run(&self.output, generate)
+    pub fn grid(
+        &self,
+        handle: &Handle,
+        theta: &dyn AsTensor<T>,
+        grid: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        handle
+            .call(OPERATION)
+            .input("theta", theta)?
+            .output("grid", grid)?
+            .run(&self.output, generate)
     }
 
     /// The gradient of the affine maps, from that of the grid.
     #[doc(alias = "cudnnSpatialTfGridGeneratorBackward")]
-    pub fn grid_backward(&self, handle: &Handle, dgrid: &dyn AsTensor<T>, dtheta: &mut dyn AsTensorMut<T>) -> Result<()> {
-        handle.call(OPERATION).output("dtheta", dtheta)?.input("dgrid", dgrid)?.run(&self.output, generate)
+    pub fn grid_backward(
+        &self,
+        handle: &Handle,
+        dgrid: &dyn AsTensor<T>,
+        dtheta: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        handle
+            .call(OPERATION)
+            .output("dtheta", dtheta)?
+            .input("dgrid", dgrid)?
+            .run(&self.output, generate)
     }
 
     /// Samples `x`, which has any height and width, at the points of `grid`.
@@ -84,7 +117,11 @@ impl<T: Float> SpatialTransformerDescriptor<T> {
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
         let mut call = handle.call(OPERATION);
-        call.input("x", x)?.input("grid", grid)?.output("y", y)?.blend::<T>(blend).run(&self.output, sample)
+        call.input("x", x)?
+            .input("grid", grid)?
+            .output("y", y)?
+            .blend::<T>(blend)
+            .run(&self.output, sample)
     }
 
     /// The gradients of `x` and `grid`. It takes at most 1,024 channels, and sums `dx` in an order
@@ -100,7 +137,11 @@ impl<T: Float> SpatialTransformerDescriptor<T> {
         dgrid: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
         let mut call = handle.call(OPERATION);
-        call.input("x", x)?.input("grid", grid)?.input("dy", dy)?.output("dx", dx)?.output("dgrid", dgrid)?;
+        call.input("x", x)?
+            .input("grid", grid)?
+            .input("dy", dy)?
+            .output("dx", dx)?
+            .output("dgrid", dgrid)?;
         call.run(&self.output, sample_backward)
     }
 
@@ -119,7 +160,8 @@ fn generate(route: &mut Route, &[n, _, h, w]: &[usize; 4]) -> Result<()> {
     let (theta, grid) = (route.slots[0], route.slots[1]);
     theta.expect_dims(&[n, 2, 3])?;
     grid.expect_dims(&[n, h, w, 2])?;
-    let (forward, (from, to)) = (grid.writable, if grid.writable { (theta, grid) } else { (grid, theta) });
+    let (forward, (from, to)) =
+        (grid.writable, if grid.writable { (theta, grid) } else { (grid, theta) });
     if grid.is_empty() {
         return route.zero(to);
     }
@@ -132,8 +174,12 @@ fn generate(route: &mut Route, &[n, _, h, w]: &[usize; 4]) -> Result<()> {
         // SAFETY: both slots are packed, with the dims that the descriptor implies.
         stage.call([from.at(), to.at()], 0, move |call, [from, to]| unsafe {
             match forward {
-                true => cudnn!(cudnnSpatialTfGridGeneratorForward(call.handle, st.as_raw(), from, to)),
-                false => cudnn!(cudnnSpatialTfGridGeneratorBackward(call.handle, st.as_raw(), from, to)),
+                true => {
+                    cudnn!(cudnnSpatialTfGridGeneratorForward(call.handle, st.as_raw(), from, to))
+                }
+                false => {
+                    cudnn!(cudnnSpatialTfGridGeneratorBackward(call.handle, st.as_raw(), from, to))
+                }
             }
         })
     })
@@ -155,13 +201,28 @@ fn sample(route: &mut Route, output: &[usize; 4]) -> Result<()> {
     }
     widened(route, &|stage| {
         let ([x, grid], y) = (stage.inputs([x, grid])?, stage.blended(y, Factors::Given)?);
-        let (st, xd, yd) = (RawTransformer::new(output, x.data_type())?, stage.describe(x)?, stage.describe(y)?);
+        let (st, xd, yd) =
+            (RawTransformer::new(output, x.data_type())?, stage.describe(x)?, stage.describe(y)?);
         let [alpha, beta] = Factors::Given.pointers(x.data_type());
         // SAFETY: the descriptors describe the slots; the kernel tests each point against the image.
-        stage.call([alpha, x.at(), grid.at(), beta, y.at()], 0, move |call, [alpha, x, grid, beta, y]| unsafe {
-            let (st, xd, yd) = (st.as_raw(), xd.as_raw(), yd.as_raw());
-            cudnn!(cudnnSpatialTfSamplerForward(call.handle, st, alpha, xd, x, grid, beta, yd, y))
-        })
+        stage.call(
+            [alpha, x.at(), grid.at(), beta, y.at()],
+            0,
+            move |call, [alpha, x, grid, beta, y]| unsafe {
+                let (st, xd, yd) = (st.as_raw(), xd.as_raw(), yd.as_raw());
+                cudnn!(cudnnSpatialTfSamplerForward(
+                    call.handle,
+                    st,
+                    alpha,
+                    xd,
+                    x,
+                    grid,
+                    beta,
+                    yd,
+                    y
+                ))
+            },
+        )
     })
 }
 
@@ -171,22 +232,41 @@ fn sample_backward(route: &mut Route, output: &[usize; 4]) -> Result<()> {
     dx.expect_dims(x.dims())?;
     dgrid.expect_dims(grid.dims())?;
     if output[1] > MAX_CHANNELS {
-        return Err(route.refusal(format_args!("its gradient takes at most {MAX_CHANNELS} channels")));
+        return Err(
+            route.refusal(format_args!("its gradient takes at most {MAX_CHANNELS} channels"))
+        );
     }
     widened(route, &|stage| {
-        let ([x, grid, dy], dx, dgrid) = (stage.inputs([x, grid, dy])?, stage.output(dx)?, stage.output(dgrid)?);
+        let ([x, grid, dy], dx, dgrid) =
+            (stage.inputs([x, grid, dy])?, stage.output(dx)?, stage.output(dgrid)?);
         stage.zero(dx)?;
         stage.zero(dgrid)?;
         if x.is_empty() || dy.is_empty() {
             return Ok(());
         }
-        let (st, xd, yd) = (RawTransformer::new(output, x.data_type())?, stage.describe(x)?, stage.describe(dy)?);
+        let (st, xd, yd) =
+            (RawTransformer::new(output, x.data_type())?, stage.describe(x)?, stage.describe(dy)?);
         let [one, zero] = Factors::REPLACE.pointers(x.data_type());
         let pointers = [one, zero, x.at(), dx.at(), dy.at(), grid.at(), dgrid.at()];
         // SAFETY: the descriptors describe the slots; the kernel tests each point against the image.
         stage.call(pointers, 0, move |call, [one, zero, x, dx, dy, grid, dgrid]| unsafe {
             let (st, xd, yd) = (st.as_raw(), xd.as_raw(), yd.as_raw());
-            cudnn!(cudnnSpatialTfSamplerBackward(call.handle, st, one, xd, x, zero, xd, dx, one, yd, dy, grid, zero, dgrid))
+            cudnn!(cudnnSpatialTfSamplerBackward(
+                call.handle,
+                st,
+                one,
+                xd,
+                x,
+                zero,
+                xd,
+                dx,
+                one,
+                yd,
+                dy,
+                grid,
+                zero,
+                dgrid
+            ))
         })
     })
 }

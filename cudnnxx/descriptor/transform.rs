@@ -15,24 +15,38 @@ pub fn transform_tensor<T: Float>(
     x: &dyn AsTensor<T>,
     y: &mut dyn AsTensorMut<T>,
 ) -> Result<()> {
-    handle.call("transform").input("x", x)?.output("y", y)?.blend::<T>(blend).run(&(), |route, ()| {
-        let [x, y] = route.operands(["x", "y"])?;
-        route.transform(x, y, Factors::Given)
-    })
+    handle.call("transform").input("x", x)?.output("y", y)?.blend::<T>(blend).run(
+        &(),
+        |route, ()| {
+            let [x, y] = route.operands(["x", "y"])?;
+            route.transform(x, y, Factors::Given)
+        },
+    )
 }
 
 /// Sets every element of `y` to `value`.
 #[doc(alias = "cudnnSetTensor")]
 pub fn set_tensor<T: Float>(handle: &Handle, value: T, y: &mut dyn AsTensorMut<T>) -> Result<()> {
     let value = HostScalar::new(value);
-    handle.call("set").output("y", y)?.run(&value, |route, value| route.fill(route.slots[0], *value))
+    handle
+        .call("set")
+        .output("y", y)?
+        .run(&value, |route, value| route.fill(route.slots[0], *value))
 }
 
 /// `y = factor * y`. A factor of zero clears NaN too.
 #[doc(alias = "cudnnScaleTensor")]
-pub fn scale_tensor<T: Float>(handle: &Handle, factor: f64, y: &mut dyn AsTensorMut<T>) -> Result<()> {
+pub fn scale_tensor<T: Float>(
+    handle: &Handle,
+    factor: f64,
+    y: &mut dyn AsTensorMut<T>,
+) -> Result<()> {
     let blend = Blend::new(0.0, factor);
-    handle.call("scale").output("y", y)?.blend::<T>(blend).run(&(), |route, ()| route.blend_zero(route.slots[0], Factors::Given))
+    handle
+        .call("scale")
+        .output("y", y)?
+        .blend::<T>(blend)
+        .run(&(), |route, ()| route.blend_zero(route.slots[0], Factors::Given))
 }
 
 impl Route {
@@ -49,7 +63,11 @@ impl Route {
         let (bytes, dense) = (to.spec.bytes(), to.layout().is_dense());
         if to.is_empty() {
             Ok(())
-        } else if in_kind && dense && factors == Factors::REPLACE && from.layout().is_equivalent(to.layout()) {
+        } else if in_kind
+            && dense
+            && factors == Factors::REPLACE
+            && from.layout().is_equivalent(to.layout())
+        {
             // SAFETY: both tensors fill `bytes`.
             self.call([from.at(), to.at()], 0, move |call, [from, to]| unsafe {
                 cuda!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, bytes, call.stream))
@@ -60,18 +78,30 @@ impl Route {
             // Left as they are, because cuDNN has fast kernels for NCHW to NHWC and back.
             self.transform_once(from, to, factors)
         } else {
-            self.elementwise([to, from], &|route, [to, from]| route.transform_once(from, to, factors))
+            self.elementwise([to, from], &|route, [to, from]| {
+                route.transform_once(from, to, factors)
+            })
         }
     }
 
     fn transform_once(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
         let types = [from, to].map(|slot| slot.data_type());
-        if !types.iter().all(|data_type| data_type.is_float()) {
-            return Err(self.refusal(format_args!("`{}` must be packed and aligned, as it is {}", from.name, types[0])));
+        let bytes = types[0] == types[1] && types[0].size() == 1;
+        let (from, to) = if bytes {
+            (from.retyped(DataType::I8)?, to.retyped(DataType::I8)?)
+        } else {
+            (from, to)
+        };
+        if !bytes && !types.iter().all(|data_type| data_type.is_float()) {
+            return Err(self.refusal(format_args!(
+                "`{}` must be packed and aligned, as it is {}",
+                from.name, types[0]
+            )));
         }
         let format = common_format([from.layout(), to.layout()]);
         let (xd, yd) = (from.describe(format)?, to.describe(format)?);
-        let [alpha, beta] = factors.pointers(if types[0] == DataType::F64 { types[0] } else { types[1] });
+        let [alpha, beta] =
+            factors.pointers(if types[0] == DataType::F64 { types[0] } else { types[1] });
         // SAFETY: the descriptors describe the slots.
         self.call([alpha, from.at(), beta, to.at()], 0, move |call, [alpha, x, beta, y]| unsafe {
             cudnn!(cudnnTransformTensor(call.handle, alpha, xd.as_raw(), x, beta, yd.as_raw(), y))
@@ -84,13 +114,20 @@ impl Route {
             let (xd, yd) = (from.describe(format)?, to.describe(format)?);
             let [alpha, beta] = factors.pointers(to.data_type());
             // SAFETY: the descriptors describe the slots, and `from` stretches to `to`.
-            route.try_call([alpha, from.at(), beta, to.at()], 0, move |call, [alpha, x, beta, y]| unsafe {
-                cudnn!(cudnnAddTensor(call.handle, alpha, xd.as_raw(), x, beta, yd.as_raw(), y))
-            })
+            route.try_call(
+                [alpha, from.at(), beta, to.at()],
+                0,
+                move |call, [alpha, x, beta, y]| unsafe {
+                    cudnn!(cudnnAddTensor(call.handle, alpha, xd.as_raw(), x, beta, yd.as_raw(), y))
+                },
+            )
         };
         // That call knows only the patterns of a bias; op-tensor broadcasts in any way.
         let add_to_zeros = |route: &mut Self| {
-            let (source, sum) = (route.scratch(to.data_type(), to.layout().like(from.dims())?)?, route.scratch_like(to)?);
+            let (source, sum) = (
+                route.scratch(to.data_type(), to.layout().like(from.dims())?)?,
+                route.scratch_like(to)?,
+            );
             route.copy(from, source)?;
             route.zero(sum)?;
             route.combine(TensorOp::Add, sum, source, sum)?;
@@ -123,9 +160,13 @@ impl Route {
             return self.elementwise([slot], &|route, [slot]| {
                 let yd = slot.describe(Format::RowMajor)?;
                 // SAFETY: the descriptor describes the slot, and the value is of its type.
-                route.call([slot.at(), Pointer::constant(value)], 0, move |call, [y, value]| unsafe {
-                    cudnn!(cudnnSetTensor(call.handle, yd.as_raw(), y, value))
-                })
+                route.call(
+                    [slot.at(), Pointer::constant(value)],
+                    0,
+                    move |call, [y, value]| unsafe {
+                        cudnn!(cudnnSetTensor(call.handle, yd.as_raw(), y, value))
+                    },
+                )
             });
         }
         // SAFETY: a dense tensor is `count` elements of `size` bytes.

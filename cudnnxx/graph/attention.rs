@@ -43,7 +43,15 @@ pub struct AttentionValues {
 impl AttentionValues {
     /// Only queries, keys and values.
     pub fn new(q: impl Into<Value>, k: impl Into<Value>, v: impl Into<Value>) -> Self {
-        Self { q: q.into(), k: k.into(), v: v.into(), bias: None, lengths: None, pages: None, seed: None }
+        Self {
+            q: q.into(),
+            k: k.into(),
+            v: v.into(),
+            bias: None,
+            lengths: None,
+            pages: None,
+            seed: None,
+        }
     }
 }
 
@@ -97,25 +105,43 @@ struct Draft {
 
 impl Graph {
     /// Attention of `f16` or `bf16`.
-    pub fn attention(&mut self, attention: &Attention, values: &AttentionValues) -> Result<Attended> {
+    pub fn attention(
+        &mut self,
+        attention: &Attention,
+        values: &AttentionValues,
+    ) -> Result<Attended> {
         let draft = self.draft(attention, values, 2)?;
         let outputs = [("o", draft.specs[3]), ("statistics", draft.statistics)];
-        let [o, statistics] = self.push_attention(Op::Attention(*attention, draft.shape), draft, values, outputs)?;
+        let [o, statistics] =
+            self.push_attention(Op::Attention(*attention, draft.shape), draft, values, outputs)?;
         Ok(Attended { o, statistics })
     }
 
     /// Attention of FP8. Also gives the largest magnitudes, before scaling, of the softmax's
     /// weights and of the output, each `[1, 1, 1, 1]`.
-    pub fn attention_fp8(&mut self, attention: &Attention, values: &AttentionValues, scales: &Fp8Scales) -> Result<(Attended, [Value; 2])> {
+    pub fn attention_fp8(
+        &mut self,
+        attention: &Attention,
+        values: &AttentionValues,
+        scales: &Fp8Scales,
+    ) -> Result<(Attended, [Value; 2])> {
         let mut draft = self.draft(attention, values, 1)?;
         let &Fp8Scales { descale_q, descale_k, descale_v, scale_s, descale_s, scale_o } = scales;
         let roles = ["descale q", "descale k", "descale v", "scale s", "descale s", "scale o"];
-        for (role, factor) in roles.into_iter().zip([descale_q, descale_k, descale_v, scale_s, descale_s, scale_o]) {
+        for (role, factor) in
+            roles.into_iter().zip([descale_q, descale_k, descale_v, scale_s, descale_s, scale_o])
+        {
             draft.inputs.push((role, self.single(OPERATION, factor.into())?));
         }
         let amax = TensorSpec::of(DataType::F32, Layout::packed([1; 4])?);
-        let outputs = [("o", draft.specs[3]), ("statistics", draft.statistics), ("amax s", amax), ("amax o", amax)];
-        let [o, statistics, amax_s, amax_o] = self.push_attention(Op::Attention(*attention, draft.shape), draft, values, outputs)?;
+        let outputs = [
+            ("o", draft.specs[3]),
+            ("statistics", draft.statistics),
+            ("amax s", amax),
+            ("amax o", amax),
+        ];
+        let [o, statistics, amax_s, amax_o] =
+            self.push_attention(Op::Attention(*attention, draft.shape), draft, values, outputs)?;
         Ok((Attended { o, statistics }, [amax_s, amax_o]))
     }
 
@@ -130,17 +156,28 @@ impl Graph {
         ensure!(values.pages.is_none(), OPERATION, "a paged cache has no backward pass");
         let mut draft = self.draft(attention, values, 2)?;
         let [dq, dk, dv, o] = draft.specs;
-        for (role, value, like) in [("o", forward.o, o), ("do", d_o.into(), o), ("statistics", forward.statistics, draft.statistics)] {
+        for (role, value, like) in [
+            ("o", forward.o, o),
+            ("do", d_o.into(), o),
+            ("statistics", forward.statistics, draft.statistics),
+        ] {
             expect_dims(OPERATION, role, &self.typed(value, like.data_type)?.layout, like.dims())?;
             draft.inputs.push((role, value));
         }
         let op = Op::AttentionBackward(*attention, draft.shape);
         let Some(bias) = values.bias else {
-            let [dq, dk, dv] = self.push_attention(op, draft, values, [("dq", dq), ("dk", dk), ("dv", dv)])?;
+            let [dq, dk, dv] =
+                self.push_attention(op, draft, values, [("dq", dq), ("dk", dk), ("dv", dv)])?;
             return Ok(AttentionGradients { dq, dk, dv, dbias: None });
         };
-        let dbias = TensorSpec::of(self.data_type(bias)?, Layout::packed(self.layout(bias)?.dims())?);
-        let [dq, dk, dv, dbias] = self.push_attention(op, draft, values, [("dq", dq), ("dk", dk), ("dv", dv), ("dbias", dbias)])?;
+        let dbias =
+            TensorSpec::of(self.data_type(bias)?, Layout::packed(self.layout(bias)?.dims())?);
+        let [dq, dk, dv, dbias] = self.push_attention(
+            op,
+            draft,
+            values,
+            [("dq", dq), ("dk", dk), ("dv", dv), ("dbias", dbias)],
+        )?;
         Ok(AttentionGradients { dq, dk, dv, dbias: Some(dbias) })
     }
 
@@ -155,9 +192,15 @@ impl Graph {
     /// Checks the inputs, whose elements are floats of `size` bytes.
     fn draft(&self, attention: &Attention, values: &AttentionValues, size: usize) -> Result<Draft> {
         let data_type = self.data_type(values.q)?;
-        if data_type.size() != size || data_type.accumulator() != DataType::F32 || data_type == DataType::Bool {
+        if data_type.size() != size
+            || data_type.accumulator() != DataType::F32
+            || data_type == DataType::Bool
+        {
             let expected = if size == 2 { "f16 or bf16" } else { "FP8" };
-            return Err(Error::unsupported(OPERATION, format_args!("the fused kernels take {expected}, not {data_type}")));
+            return Err(Error::unsupported(
+                OPERATION,
+                format_args!("the fused kernels take {expected}, not {data_type}"),
+            ));
         }
         let [q, k, v] = [values.q, values.k, values.v].map(|value| self.typed(value, data_type));
         let (q, k, v) = (q?.layout, k?.layout, v?.layout);
@@ -167,7 +210,10 @@ impl Graph {
         }
         inputs.extend(values.pages.map(|pages| ("pages", pages.0)));
         inputs.iter().try_for_each(|&(_, value)| self.info(OPERATION, value).map(drop))?;
-        let (lengths, pages) = (values.lengths.map(|pair| pair.map(|input| input.1)), values.pages.map(|input| input.1));
+        let (lengths, pages) = (
+            values.lengths.map(|pair| pair.map(|input| input.1)),
+            values.pages.map(|input| input.1),
+        );
         let shape = attention.shape([&q, &k, &v], lengths, pages, values.seed.is_some())?;
 
         if let Some(bias) = values.bias {
@@ -181,9 +227,16 @@ impl Graph {
         if let Some(seed) = values.seed {
             inputs.push(("seed", self.single(OPERATION, seed.into())?));
         }
-        let like = |outer, inner| attention.output_layout(outer, inner).map(|layout| TensorSpec::of(data_type, layout));
+        let like = |outer, inner| {
+            attention.output_layout(outer, inner).map(|layout| TensorSpec::of(data_type, layout))
+        };
         let specs = [like(&q, &q)?, like(&k, &k)?, like(&v, &v)?, like(&q, &v)?];
-        Ok(Draft { shape, inputs, specs, statistics: TensorSpec::of(DataType::F32, Layout::packed(shape.statistics())?) })
+        Ok(Draft {
+            shape,
+            inputs,
+            specs,
+            statistics: TensorSpec::of(DataType::F32, Layout::packed(shape.statistics())?),
+        })
     }
 
     /// Adds the node, with an input for the offsets of each ragged tensor.
@@ -195,18 +248,31 @@ impl Graph {
         outputs: [(&'static str, TensorSpec); N],
     ) -> Result<[Value; N]> {
         self.expect_room(OPERATION, N + RAGGED_ROLES.len())?;
-        let layouts = inputs.iter().map(|&(role, value)| (role, self.values[value.index].spec.layout));
-        let layouts: Vec<_> = layouts.chain(outputs.map(|(role, spec)| (role, spec.layout))).collect();
+        let layouts =
+            inputs.iter().map(|&(role, value)| (role, self.values[value.index].spec.layout));
+        let layouts: Vec<_> =
+            layouts.chain(outputs.map(|(role, spec)| (role, spec.layout))).collect();
         let mut offsets = Vec::new();
         for (role, name, side) in RAGGED_ROLES {
-            let ragged = values.lengths.map(|pair| pair[side]).filter(|lengths| lengths.1.tokens.is_some());
-            if let (Some(LengthsInput(lengths, spec)), Some((_, layout))) = (ragged, layouts.iter().find(|(known, _)| *known == role)) {
+            let ragged =
+                values.lengths.map(|pair| pair[side]).filter(|lengths| lengths.1.tokens.is_some());
+            if let (Some(LengthsInput(lengths, spec)), Some((_, layout))) =
+                (ragged, layouts.iter().find(|(known, _)| *known == role))
+            {
                 let stride = token_stride(layout);
                 narrow::<i32>(OPERATION, stride.saturating_mul(layout.dims()[0]))?;
-                offsets.push((name, TensorSpec::of(DataType::I32, spec.layouts()?[1]), Indices::Offsets { of: lengths.index, stride }));
+                offsets.push((
+                    name,
+                    TensorSpec::of(DataType::I32, spec.layouts()?[1]),
+                    Indices::Offsets { of: lengths.index, stride },
+                ));
             }
         }
-        inputs.extend(offsets.into_iter().map(|(name, spec, indices)| (name, self.push_indices(name, spec, indices))));
+        inputs.extend(
+            offsets
+                .into_iter()
+                .map(|(name, spec, indices)| (name, self.push_indices(name, spec, indices))),
+        );
         self.push_node(op, &inputs, outputs)
     }
 }

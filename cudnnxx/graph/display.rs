@@ -6,13 +6,19 @@ use super::{Graph, Op, Pointwise, Storage};
 
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for value in self.values.iter().filter(|value| matches!(value.storage, Storage::Input | Storage::Scalar)) {
+        for value in self
+            .values
+            .iter()
+            .filter(|value| matches!(value.storage, Storage::Input | Storage::Scalar))
+        {
             writeln!(f, "{}: {}", value.name, value.spec)?;
         }
         for node in &self.nodes {
             let outputs = node.outputs.iter().map(|(_, index)| &self.values[*index]);
-            let outputs: Vec<_> = outputs.map(|value| format!("{}: {}", value.name, value.spec)).collect();
-            let inputs: Vec<_> = node.inputs.iter().map(|(_, index)| &*self.values[*index].name).collect();
+            let outputs: Vec<_> =
+                outputs.map(|value| format!("{}: {}", value.name, value.spec)).collect();
+            let inputs: Vec<_> =
+                node.inputs.iter().map(|(_, index)| &*self.values[*index].name).collect();
             writeln!(f, "{} = {}({})", outputs.join("; "), node.op, inputs.join(", "))?;
         }
         Ok(())
@@ -24,13 +30,27 @@ impl Graph {
     pub fn to_dot(&self) -> String {
         let mut dot = String::from("digraph {\n");
         for (index, value) in self.values.iter().enumerate() {
-            let name = value.name.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;").replace(char::is_control, " ");
-            let (spec, style) = (value.spec, if value.storage == Storage::Virtual { "dashed" } else { "solid" });
-            dot += &format!("  v{index} [shape=box, style={style}, label=\"{name}\\n{} {:?}\"];\n", spec.data_type, spec.dims());
+            let name = value
+                .name
+                .replace('\\', "\\\\")
+                .replace('"', "\\\"")
+                .replace('&', "&amp;")
+                .replace(char::is_control, " ");
+            let (spec, style) =
+                (value.spec, if value.storage == Storage::Virtual { "dashed" } else { "solid" });
+            dot += &format!(
+                "  v{index} [shape=box, style={style}, label=\"{name}\\n{} {:?}\"];\n",
+                spec.data_type,
+                spec.dims()
+            );
         }
         for (number, node) in self.nodes.iter().enumerate() {
             dot += &format!("  n{number} [label=\"{}\"];\n", node.op);
-            dot.extend(node.inputs.iter().map(|(role, index)| format!("  v{index} -> n{number} [label=\"{role}\"];\n")));
+            dot.extend(
+                node.inputs
+                    .iter()
+                    .map(|(role, index)| format!("  v{index} -> n{number} [label=\"{role}\"];\n")),
+            );
             dot.extend(node.outputs.iter().map(|(_, index)| format!("  n{number} -> v{index};\n")));
         }
         dot + "}\n"
@@ -46,7 +66,9 @@ impl fmt::Display for Op {
             Self::Pointwise(Pointwise::Activation(op), _) => write!(f, "{op:?}"),
             Self::Pointwise(op, _) => write!(f, "{op:?}"),
             Self::Reduce(reduction) => write!(f, "{reduction:?}"),
-            Self::Norm(norm) | Self::NormBackward(norm) => write!(f, "{:?} {}", norm.kind, self.name()),
+            Self::Norm(norm) | Self::NormBackward(norm) => {
+                write!(f, "{:?} {}", norm.kind, self.name())
+            }
             other => f.write_str(other.name()),
         }
     }

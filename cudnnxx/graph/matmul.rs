@@ -9,7 +9,8 @@ impl Graph {
     pub fn matmul(&mut self, a: impl Into<Value>, b: impl Into<Value>) -> Result<Value> {
         let (a, b) = (a.into(), b.into());
         let [left, right] = self.factors("matmul", a, b)?;
-        let dims = product_dims((&left.name, &left.spec.layout), (&right.name, &right.spec.layout))?;
+        let dims =
+            product_dims((&left.name, &left.spec.layout), (&right.name, &right.spec.layout))?;
         let data_type = left.spec.data_type.accumulator();
         self.push_op(Op::Matmul, &[("a", a), ("b", b)], data_type, Layout::packed(dims)?)
     }

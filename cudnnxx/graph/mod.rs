@@ -41,7 +41,9 @@ pub use norm::{NormGradients, Normalized, Running};
 pub(crate) use pointwise::Pointwise;
 pub use random::Distribution;
 pub(crate) use value::{Indices, Storage, ValueInfo};
-pub use value::{IndicesInput, IndicesOutput, Input, LengthsInput, Output, PagesInput, Scalar, Value};
+pub use value::{
+    IndicesInput, IndicesOutput, Input, LengthsInput, Output, PagesInput, Scalar, Value,
+};
 
 use crate::error::ensure;
 use crate::{DataType, Error, Layout, Result, TensorSpec};
@@ -106,7 +108,11 @@ impl Graph {
     }
 
     fn expect_room(&self, operation: &'static str, values: usize) -> Result<()> {
-        ensure!(self.values.len() + values <= MAX_VALUES, operation, "a graph holds at most {MAX_VALUES} values");
+        ensure!(
+            self.values.len() + values <= MAX_VALUES,
+            operation,
+            "a graph holds at most {MAX_VALUES} values"
+        );
         Ok(())
     }
 
@@ -121,7 +127,13 @@ impl Graph {
 
     pub(crate) fn push_value(&mut self, name: &str, spec: TensorSpec, storage: Storage) -> Value {
         let value = Value::new(self.values.len());
-        self.values.push(ValueInfo { name: name.into(), spec, storage, indices: None, ragged: None });
+        self.values.push(ValueInfo {
+            name: name.into(),
+            spec,
+            storage,
+            indices: None,
+            ragged: None,
+        });
         self.handles.push(value);
         value
     }

@@ -44,13 +44,24 @@ type Inputs = Vec<(&'static str, Value)>;
 impl Graph {
     /// Normalizes `x` by its own statistics. `scale` and `bias` have the dims of
     /// [`Norm::parameter_layout`].
-    pub fn norm(&mut self, norm: &Norm, x: impl Into<Value>, scale: impl Into<Value>, bias: Option<Value>) -> Result<Normalized> {
+    pub fn norm(
+        &mut self,
+        norm: &Norm,
+        x: impl Into<Value>,
+        scale: impl Into<Value>,
+        bias: Option<Value>,
+    ) -> Result<Normalized> {
         let (inputs, [y, statistic]) = self.norm_inputs(norm, x.into(), scale.into(), bias)?;
         if !norm.has_mean() {
-            let [y, inv_std] = self.push_node(Op::Norm(*norm), &inputs, [("y", y), ("inv_std", statistic)])?;
+            let [y, inv_std] =
+                self.push_node(Op::Norm(*norm), &inputs, [("y", y), ("inv_std", statistic)])?;
             return Ok(Normalized { y, mean: None, inv_std });
         }
-        let [y, mean, inv_std] = self.push_node(Op::Norm(*norm), &inputs, [("y", y), ("mean", statistic), ("inv_std", statistic)])?;
+        let [y, mean, inv_std] = self.push_node(
+            Op::Norm(*norm),
+            &inputs,
+            [("y", y), ("mean", statistic), ("inv_std", statistic)],
+        )?;
         Ok(Normalized { y, mean: Some(mean), inv_std })
     }
 
@@ -65,17 +76,30 @@ impl Graph {
         momentum: impl Into<Value>,
     ) -> Result<(Normalized, Running)> {
         ensure!(norm.kind == NormKind::Batch, OPERATION, "only batch norm has running statistics");
-        let (mut inputs, [y, statistic]) = self.norm_inputs(norm, x.into(), scale.into(), Some(bias.into()))?;
-        ensure!(y.layout.len() != statistic.layout.len(), OPERATION, "a running variance needs more than one value");
-        let previous = [("running mean", Some(running.mean)), ("running variance", Some(running.variance))];
+        let (mut inputs, [y, statistic]) =
+            self.norm_inputs(norm, x.into(), scale.into(), Some(bias.into()))?;
+        ensure!(
+            y.layout.len() != statistic.layout.len(),
+            OPERATION,
+            "a running variance needs more than one value"
+        );
+        let previous =
+            [("running mean", Some(running.mean)), ("running variance", Some(running.variance))];
         self.gather(&mut inputs, &statistic.layout, &previous)?;
         let momentum = momentum.into();
         let info = self.info(OPERATION, momentum)?;
         let fits = info.is_by_value() && info.spec.data_type == statistic.data_type;
-        ensure!(fits, OPERATION, "the momentum must be a scalar or a constant of {}", statistic.data_type);
+        ensure!(
+            fits,
+            OPERATION,
+            "the momentum must be a scalar or a constant of {}",
+            statistic.data_type
+        );
         inputs.push(("momentum", momentum));
-        let outputs = ["y", "mean", "inv_std", "next mean", "next variance"].map(|role| (role, if role == "y" { y } else { statistic }));
-        let [y, mean, inv_std, next_mean, variance] = self.push_node(Op::Norm(*norm), &inputs, outputs)?;
+        let outputs = ["y", "mean", "inv_std", "next mean", "next variance"]
+            .map(|role| (role, if role == "y" { y } else { statistic }));
+        let [y, mean, inv_std, next_mean, variance] =
+            self.push_node(Op::Norm(*norm), &inputs, outputs)?;
         Ok((Normalized { y, mean: Some(mean), inv_std }, Running { mean: next_mean, variance }))
     }
 
@@ -87,9 +111,15 @@ impl Graph {
         (scale, bias): (impl Into<Value>, impl Into<Value>),
         (mean, inv_std): (impl Into<Value>, impl Into<Value>),
     ) -> Result<Value> {
-        let (x, scale, bias, mean, inv_std) = (x.into(), scale.into(), bias.into(), mean.into(), inv_std.into());
-        let (mut inputs, [_, statistic]) = self.norm_inputs(&Norm::batch(), x, scale, Some(bias))?;
-        self.gather(&mut inputs, &statistic.layout, &[("mean", Some(mean)), ("inv_std", Some(inv_std))])?;
+        let (x, scale, bias, mean, inv_std) =
+            (x.into(), scale.into(), bias.into(), mean.into(), inv_std.into());
+        let (mut inputs, [_, statistic]) =
+            self.norm_inputs(&Norm::batch(), x, scale, Some(bias))?;
+        self.gather(
+            &mut inputs,
+            &statistic.layout,
+            &[("mean", Some(mean)), ("inv_std", Some(inv_std))],
+        )?;
         self.expect_room(OPERATION, 4)?;
         let centred = self.sub(x, mean)?;
         let normal = self.mul(centred, inv_std)?;
@@ -106,10 +136,18 @@ impl Graph {
         (mean, inv_std): (Option<Value>, impl Into<Value>),
         dy: impl Into<Value>,
     ) -> Result<NormGradients> {
-        ensure!(mean.is_some() == norm.has_mean(), OPERATION, "every norm but RMS norm needs its mean");
+        ensure!(
+            mean.is_some() == norm.has_mean(),
+            OPERATION,
+            "every norm but RMS norm needs its mean"
+        );
         let scale = scale.into();
         let (mut inputs, [dx, statistic]) = self.norm_inputs(norm, x.into(), scale, None)?;
-        self.gather(&mut inputs, &statistic.layout, &[("mean", mean), ("inv_std", Some(inv_std.into()))])?;
+        self.gather(
+            &mut inputs,
+            &statistic.layout,
+            &[("mean", mean), ("inv_std", Some(inv_std.into()))],
+        )?;
         self.gather(&mut inputs, &dx.layout, &[("dy", Some(dy.into()))])?;
         let parameter = TensorSpec::of(self.data_type(scale)?, norm.parameter_layout(&dx.layout)?);
         let outputs = [("dx", dx), ("dscale", parameter), ("dbias", parameter)];
@@ -118,16 +156,31 @@ impl Graph {
     }
 
     /// The checked inputs, and the specs of a result like `x` and of a statistic.
-    fn norm_inputs(&self, norm: &Norm, x: Value, scale: Value, bias: Option<Value>) -> Result<(Inputs, [TensorSpec; 2])> {
+    fn norm_inputs(
+        &self,
+        norm: &Norm,
+        x: Value,
+        scale: Value,
+        bias: Option<Value>,
+    ) -> Result<(Inputs, [TensorSpec; 2])> {
         let spec = self.tensor(OPERATION, x)?.spec;
         let mut inputs = vec![("x", x)];
-        self.gather(&mut inputs, &norm.parameter_layout(&spec.layout)?, &[("scale", Some(scale)), ("bias", bias)])?;
+        self.gather(
+            &mut inputs,
+            &norm.parameter_layout(&spec.layout)?,
+            &[("scale", Some(scale)), ("bias", bias)],
+        )?;
         let layouts = [spec.layout.like(spec.dims())?, norm.statistics_layout(&spec.layout)?];
         Ok((inputs, layouts.map(|layout| TensorSpec::of(spec.data_type.accumulator(), layout))))
     }
 
     /// Adds those of `values` that are given, which must have the dims of `like`.
-    fn gather(&self, inputs: &mut Inputs, like: &Layout, values: &[(&'static str, Option<Value>)]) -> Result<()> {
+    fn gather(
+        &self,
+        inputs: &mut Inputs,
+        like: &Layout,
+        values: &[(&'static str, Option<Value>)],
+    ) -> Result<()> {
         for (role, value) in values.iter().filter_map(|&(role, value)| Some((role, value?))) {
             let info = self.tensor(OPERATION, value)?;
             expect_dims(OPERATION, &info.name, &info.spec.layout, like.dims())?;

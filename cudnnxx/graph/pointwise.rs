@@ -1,8 +1,8 @@
 //! Elementwise operations in a graph.
 
 use super::{Graph, Op, Value};
-use crate::layout::{Dims, broadcast_dims};
 use crate::error::ensure;
+use crate::layout::{Dims, broadcast_dims};
 use crate::params::{BinaryOp, Comparison, UnaryOp};
 use crate::{Activation, DataType, Element, Error, Result};
 
@@ -61,8 +61,17 @@ impl Graph {
     }
 
     /// Tests each pair of elements, as [`binary`](Self::binary) pairs them.
-    pub fn compare(&mut self, comparison: Comparison, a: impl Into<Value>, b: impl Into<Value>) -> Result<Value> {
-        self.push_pointwise(Pointwise::Compare(comparison), &[("x", a.into()), ("b", b.into())], Some(DataType::Bool))
+    pub fn compare(
+        &mut self,
+        comparison: Comparison,
+        a: impl Into<Value>,
+        b: impl Into<Value>,
+    ) -> Result<Value> {
+        self.push_pointwise(
+            Pointwise::Compare(comparison),
+            &[("x", a.into()), ("b", b.into())],
+            Some(DataType::Bool),
+        )
     }
 
     /// The opposite of a comparison's result.
@@ -71,8 +80,17 @@ impl Graph {
     }
 
     /// `a` where `condition` is true, and otherwise `b`.
-    pub fn select(&mut self, condition: impl Into<Value>, a: impl Into<Value>, b: impl Into<Value>) -> Result<Value> {
-        self.push_pointwise(Pointwise::Select, &[("x", a.into()), ("b", b.into()), ("condition", condition.into())], None)
+    pub fn select(
+        &mut self,
+        condition: impl Into<Value>,
+        a: impl Into<Value>,
+        b: impl Into<Value>,
+    ) -> Result<Value> {
+        self.push_pointwise(
+            Pointwise::Select,
+            &[("x", a.into()), ("b", b.into()), ("condition", condition.into())],
+            None,
+        )
     }
 
     /// Each element's position along `axis`, in a tensor with the dims of `like`.
@@ -84,13 +102,27 @@ impl Graph {
     }
 
     /// The gradient of an activation's input `x`, from that of its output.
-    pub fn activation_backward(&mut self, activation: Activation, x: impl Into<Value>, dy: impl Into<Value>) -> Result<Value> {
+    pub fn activation_backward(
+        &mut self,
+        activation: Activation,
+        x: impl Into<Value>,
+        dy: impl Into<Value>,
+    ) -> Result<Value> {
         let (x, dy) = (x.into(), dy.into());
         let info = self.info("activation backward", dy)?;
-        crate::layout::expect_dims("activation backward", &info.name, &info.spec.layout, self.layout(x)?.dims())?;
+        crate::layout::expect_dims(
+            "activation backward",
+            &info.name,
+            &info.spec.layout,
+            self.layout(x)?.dims(),
+        )?;
         match activation {
             Activation::Identity => self.unary(UnaryOp::Identity, dy),
-            _ => self.push_pointwise(Pointwise::ActivationBackward(activation), &[("dy", dy), ("x", x)], None),
+            _ => self.push_pointwise(
+                Pointwise::ActivationBackward(activation),
+                &[("dy", dy), ("x", x)],
+                None,
+            ),
         }
     }
 

@@ -6,8 +6,8 @@ use super::{Graph, Indices, Input, LengthsInput, Output, PagesInput, Scalar, Sto
 use crate::element::HostScalar;
 use crate::error::ensure;
 use crate::layout::expect_dims;
-use crate::tensor::expect_disjoint;
 use crate::params::{LengthsSpec, PagesSpec};
+use crate::tensor::expect_disjoint;
 use crate::{AsTensor, DataType, Element, Error, Layout, Result, TensorSpec};
 
 impl Graph {
@@ -52,7 +52,8 @@ impl Graph {
     }
 
     pub(crate) fn push_scalar(&mut self, name: &str, data_type: DataType) -> Value {
-        let value = self.push_value(name, TensorSpec::of(data_type, Layout::SCALAR), Storage::Scalar);
+        let value =
+            self.push_value(name, TensorSpec::of(data_type, Layout::SCALAR), Storage::Scalar);
         self.scalars.push(value.index);
         value
     }
@@ -103,8 +104,16 @@ impl Graph {
         expect_dims("output", name, &spec.layout, info.spec.dims())?;
         expect_disjoint("output", name, &spec.layout)?;
         let (old, new) = (info.spec.data_type, spec.data_type);
-        let read = self.nodes.iter().any(|node| !matches!(node.op, super::Op::Pointwise(..) | super::Op::Reduce(_)) && node.inputs.iter().any(|input| input.1 == value.index));
-        ensure!(old == new || !read, "output", "`{}` is read as {old}, so it cannot be written as {new}", info.name);
+        let read = self.nodes.iter().any(|node| {
+            !matches!(node.op, super::Op::Pointwise(..) | super::Op::Reduce(_))
+                && node.inputs.iter().any(|input| input.1 == value.index)
+        });
+        ensure!(
+            old == new || !read,
+            "output",
+            "`{}` is read as {old}, so it cannot be written as {new}",
+            info.name
+        );
         let info = &mut self.values[value.index];
         (info.name, info.spec, info.storage) = (name.into(), spec, Storage::Output);
         self.ports.push(value.index);

@@ -18,14 +18,27 @@ pub enum Distribution {
 
 impl Graph {
     /// Random `f32`s. `seed` and `offset` have one element each, and decide the numbers.
-    pub fn random(&mut self, distribution: Distribution, dims: impl AsRef<[usize]>, seed: Input<i64>, offset: Input<i64>) -> Result<Value> {
+    pub fn random(
+        &mut self,
+        distribution: Distribution,
+        dims: impl AsRef<[usize]>,
+        seed: Input<i64>,
+        offset: Input<i64>,
+    ) -> Result<Value> {
         let sensible = match distribution {
             Distribution::Bernoulli(probability) => (0.0..=1.0).contains(&probability.get()),
-            Distribution::Uniform(low, high) => low.get() < high.get() && (high.get() - low.get()).is_finite(),
-            Distribution::Normal(mean, deviation) => deviation.get() >= 0.0 && (mean.get() + deviation.get()).is_finite(),
+            Distribution::Uniform(low, high) => {
+                low.get() < high.get() && (high.get() - low.get()).is_finite()
+            }
+            Distribution::Normal(mean, deviation) => {
+                deviation.get() >= 0.0 && (mean.get() + deviation.get()).is_finite()
+            }
         };
         ensure!(sensible, "random", "{distribution:?} is not a distribution");
-        let inputs = [("seed", self.single("random", seed.into())?), ("offset", self.single("random", offset.into())?)];
+        let inputs = [
+            ("seed", self.single("random", seed.into())?),
+            ("offset", self.single("random", offset.into())?),
+        ];
         self.push_op(Op::Random(distribution), &inputs, DataType::F32, Layout::packed(dims)?)
     }
 }

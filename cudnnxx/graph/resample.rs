@@ -13,14 +13,24 @@ impl Graph {
     pub fn pool(&mut self, pooling: &Pooling, x: impl Into<Value>) -> Result<Value> {
         let x = x.into();
         let spec = self.tensor("pooling", x)?.spec;
-        self.push_op(Op::Pool(*pooling), &[("x", x)], spec.data_type, pooling.output_layout(&spec.layout)?)
+        self.push_op(
+            Op::Pool(*pooling),
+            &[("x", x)],
+            spec.data_type,
+            pooling.output_layout(&spec.layout)?,
+        )
     }
 
     /// Max pooling that also writes [`PoolIndices`](crate::indices::PoolIndices).
-    pub fn max_pool_with_indices(&mut self, pooling: &Pooling, x: impl Into<Value>) -> Result<(Value, IndicesOutput)> {
+    pub fn max_pool_with_indices(
+        &mut self,
+        pooling: &Pooling,
+        x: impl Into<Value>,
+    ) -> Result<(Value, IndicesOutput)> {
         let x = x.into();
         let spec = self.tensor("pooling", x)?.spec;
-        let (pool, y) = (PoolSpec::new(pooling, spec.dims())?, pooling.output_layout(&spec.layout)?);
+        let (pool, y) =
+            (PoolSpec::new(pooling, spec.dims())?, pooling.output_layout(&spec.layout)?);
         let stored = TensorSpec::of(DataType::I8, pool.indices);
         let outputs = [("result", TensorSpec::of(spec.data_type, y)), ("indices", stored)];
         let [y, indices] = self.push_node(Op::Pool(*pooling), &[("x", x)], outputs)?;
@@ -31,18 +41,38 @@ impl Graph {
 
     /// The gradient of the input, which has `dims`, of max pooling. It reads the indices that the
     /// forward pass wrote.
-    pub fn max_pool_backward(&mut self, pooling: &Pooling, dy: impl Into<Value>, dims: impl AsRef<[usize]>) -> Result<(Value, IndicesInput)> {
+    pub fn max_pool_backward(
+        &mut self,
+        pooling: &Pooling,
+        dy: impl Into<Value>,
+        dims: impl AsRef<[usize]>,
+    ) -> Result<(Value, IndicesInput)> {
         let (dy, pool) = (dy.into(), PoolSpec::new(pooling, dims.as_ref())?);
         let dx = self.pooled_gradient(pooling, dy, dims.as_ref())?;
         self.expect_room(BACKWARD, 2)?;
-        let indices = self.push_indices("indices", TensorSpec::of(DataType::I8, pool.indices), Indices::Pool(pool));
-        let dx = self.push_op(Op::PoolBackward(*pooling), &[("dy", dy), ("indices", indices)], dx.data_type, dx.layout)?;
+        let indices = self.push_indices(
+            "indices",
+            TensorSpec::of(DataType::I8, pool.indices),
+            Indices::Pool(pool),
+        );
+        let dx = self.push_op(
+            Op::PoolBackward(*pooling),
+            &[("dy", dy), ("indices", indices)],
+            dx.data_type,
+            dx.layout,
+        )?;
         Ok((dx, IndicesInput(indices)))
     }
 
     /// The gradient of the input, which has `dims`, of average pooling.
-    pub fn average_pool_backward(&mut self, pooling: &Pooling, dy: impl Into<Value>, dims: impl AsRef<[usize]>) -> Result<Value> {
-        let averages = matches!(pooling.mode, PoolingMode::Average | PoolingMode::AverageExcludingPadding);
+    pub fn average_pool_backward(
+        &mut self,
+        pooling: &Pooling,
+        dy: impl Into<Value>,
+        dims: impl AsRef<[usize]>,
+    ) -> Result<Value> {
+        let averages =
+            matches!(pooling.mode, PoolingMode::Average | PoolingMode::AverageExcludingPadding);
         ensure!(averages, BACKWARD, "max pooling needs `max_pool_backward`");
         let dy = dy.into();
         let dx = self.pooled_gradient(pooling, dy, dims.as_ref())?;

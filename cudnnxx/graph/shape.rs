@@ -8,7 +8,12 @@ use crate::{DataType, Error, Layout, Result};
 
 impl Graph {
     /// Reduces `x` over `axes`, which become dims of size 1.
-    pub fn reduce(&mut self, reduction: Reduction, x: impl Into<Value>, axes: impl AsRef<[usize]>) -> Result<Value> {
+    pub fn reduce(
+        &mut self,
+        reduction: Reduction,
+        x: impl Into<Value>,
+        axes: impl AsRef<[usize]>,
+    ) -> Result<Value> {
         let x = x.into();
         let spec = self.tensor("reduction", x)?.spec;
         let mut dims = Dims::from_slice(spec.dims());
@@ -40,12 +45,22 @@ impl Graph {
             dims[axis] = info.spec.dims().get(axis).copied().unwrap_or(0);
             expect_dims(OPERATION, &info.name, &info.spec.layout, &dims)?;
             if info.spec.data_type != first.data_type {
-                return Err(Error::tensor(OPERATION, &info.name, first.data_type, info.spec.data_type));
+                return Err(Error::tensor(
+                    OPERATION,
+                    &info.name,
+                    first.data_type,
+                    info.spec.data_type,
+                ));
             }
             total = total.saturating_add(dims[axis]);
         }
         dims[axis] = total;
         let inputs: Vec<_> = parts.iter().map(|&part| ("part", part)).collect();
-        self.push_op(Op::Concat(axis), &inputs, first.data_type, Layout::new(dims, first.layout.format())?)
+        self.push_op(
+            Op::Concat(axis),
+            &inputs,
+            first.data_type,
+            Layout::new(dims, first.layout.format())?,
+        )
     }
 }

@@ -66,7 +66,10 @@ pub struct IndicesOutput(pub(crate) Value);
 pub(crate) enum Indices {
     Lengths(LengthsSpec),
     /// Where the sequences of the lengths at index `of` start, with `stride` between tokens.
-    Offsets { of: usize, stride: usize },
+    Offsets {
+        of: usize,
+        stride: usize,
+    },
     Pages(PagesSpec),
     Pool(PoolSpec),
 }

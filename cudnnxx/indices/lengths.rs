@@ -52,7 +52,9 @@ impl Lengths {
 
     /// Makes every sequence longer, as [`set`](Self::set) would.
     pub fn advance(&mut self, tokens: usize) -> Result<()> {
-        self.set(&self.lengths.iter().map(|length| length.saturating_add(tokens)).collect::<Vec<_>>())
+        self.set(
+            &self.lengths.iter().map(|length| length.saturating_add(tokens)).collect::<Vec<_>>(),
+        )
     }
 
     pub(crate) fn lend<'a>(&'a self, lend: Lender<'_>, name: &'a str) -> Result<Operand<'a>> {
@@ -60,11 +62,20 @@ impl Lengths {
     }
 
     /// Lends where each ragged sequence starts, in a tensor with `stride` between its tokens.
-    pub(crate) fn lend_offsets<'a>(&'a self, lend: Lender<'_>, name: &'a str, stride: usize) -> Result<Operand<'a>> {
+    pub(crate) fn lend_offsets<'a>(
+        &'a self,
+        lend: Lender<'_>,
+        name: &'a str,
+        stride: usize,
+    ) -> Result<Operand<'a>> {
         let mut strides = self.strides.lock();
         let row = strides.iter().position(|&known| known == stride).unwrap_or(strides.len());
         if row == strides.len() {
-            ensure!(row < MAX_STRIDES, OPERATION, "their tensors have over {MAX_STRIDES} different strides between tokens");
+            ensure!(
+                row < MAX_STRIDES,
+                OPERATION,
+                "their tensors have over {MAX_STRIDES} different strides between tokens"
+            );
             narrow::<i32>(OPERATION, stride.saturating_mul(self.spec.tokens.unwrap_or(0)))?;
             // The rows in use get the numbers that they have.
             let numbers = rows(&self.spec, &self.lengths, &[&strides[..], &[stride]].concat())?;
@@ -87,10 +98,18 @@ fn rows(spec: &LengthsSpec, lengths: &[usize], strides: &[usize]) -> Result<Vec<
     let mut numbers = vec![0; pitch(spec) * if tokens.is_some() { 1 + MAX_STRIDES } else { 1 }];
     let mut end = 0;
     for (sequence, &length) in lengths.iter().enumerate() {
-        ensure!(length <= limit, OPERATION, "sequence {sequence} has {length} tokens; the limit is {limit}");
+        ensure!(
+            length <= limit,
+            OPERATION,
+            "sequence {sequence} has {length} tokens; the limit is {limit}"
+        );
         end += length;
         let room = tokens.unwrap_or(usize::MAX);
-        ensure!(end <= room, OPERATION, "sequence {sequence} ends at token {end}; there is room for {room}");
+        ensure!(
+            end <= room,
+            OPERATION,
+            "sequence {sequence} ends at token {end}; there is room for {room}"
+        );
         numbers[sequence] = narrow(OPERATION, length)?;
         for (row, stride) in strides.iter().enumerate() {
             numbers[(row + 1) * pitch(spec) + sequence + 1] = narrow(OPERATION, end * stride)?;

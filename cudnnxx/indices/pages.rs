@@ -20,7 +20,11 @@ pub struct PageTable {
 
 impl PageTable {
     /// A table that will always keep to `spec`. Entries that are left out are page 0. Blocks.
-    pub fn new(stream: &impl AsRef<Stream>, spec: PagesSpec, pages: &[impl AsRef<[usize]>]) -> Result<Self> {
+    pub fn new(
+        stream: &impl AsRef<Stream>,
+        spec: PagesSpec,
+        pages: &[impl AsRef<[usize]>],
+    ) -> Result<Self> {
         let layout = spec.layout()?;
         Ok(Self { spec, table: Table::new(stream.as_ref(), &entries(&spec, pages)?)?, layout })
     }
@@ -42,12 +46,26 @@ impl PageTable {
 
 fn entries(spec: &PagesSpec, sequences: &[impl AsRef<[usize]>]) -> Result<Vec<i32>> {
     let &PagesSpec { batch, per_sequence, pages } = spec;
-    ensure!(sequences.len() == batch, OPERATION, "it has {} rows for {batch} sequences", sequences.len());
+    ensure!(
+        sequences.len() == batch,
+        OPERATION,
+        "it has {} rows for {batch} sequences",
+        sequences.len()
+    );
     let mut entries = vec![0; batch * per_sequence];
     for (sequence, row) in sequences.iter().map(AsRef::as_ref).enumerate() {
-        ensure!(row.len() <= per_sequence, OPERATION, "sequence {sequence} has {} pages; the limit is {per_sequence}", row.len());
+        ensure!(
+            row.len() <= per_sequence,
+            OPERATION,
+            "sequence {sequence} has {} pages; the limit is {per_sequence}",
+            row.len()
+        );
         for (position, &page) in row.iter().enumerate() {
-            ensure!(page < pages, OPERATION, "sequence {sequence} has page {page}, but the cache has {pages}");
+            ensure!(
+                page < pages,
+                OPERATION,
+                "sequence {sequence} has page {page}, but the cache has {pages}"
+            );
             entries[sequence * per_sequence + position] = narrow(OPERATION, page)?;
         }
     }

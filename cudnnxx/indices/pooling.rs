@@ -13,7 +13,11 @@ pub struct PoolIndices {
 
 impl PoolIndices {
     /// For max pooling, over windows of at most 127 elements, of a tensor with the dims `x`.
-    pub fn new(stream: &impl AsRef<Stream>, pooling: &Pooling, x: impl AsRef<[usize]>) -> Result<Self> {
+    pub fn new(
+        stream: &impl AsRef<Stream>,
+        pooling: &Pooling,
+        x: impl AsRef<[usize]>,
+    ) -> Result<Self> {
         let spec = PoolSpec::new(pooling, x.as_ref())?;
         // They must be in range even if no replay ever runs.
         let _not_recorded = capture::Borrowed::take();

@@ -319,8 +319,14 @@ impl Layout {
 
     /// Views the tensor `name` with `dims`. It must have those, but for any of size 1, or be a
     /// vector of as many elements.
-    pub(crate) fn shaped_as(&self, operation: &'static str, name: &str, dims: &[usize]) -> Result<Self> {
-        let proper = |dims: &[usize]| dims.iter().copied().filter(|&dim| dim != 1).collect::<Dims>();
+    pub(crate) fn shaped_as(
+        &self,
+        operation: &'static str,
+        name: &str,
+        dims: &[usize],
+    ) -> Result<Self> {
+        let proper =
+            |dims: &[usize]| dims.iter().copied().filter(|&dim| dim != 1).collect::<Dims>();
         let (own, wanted) = (proper(self.dims()), proper(dims));
         if own == wanted || *own == [wanted.iter().product()] {
             return self.reshape(dims);
@@ -425,4 +431,3 @@ impl fmt::Debug for Layout {
         fmt::Display::fmt(self, f)
     }
 }
-

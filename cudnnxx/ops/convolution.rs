@@ -1,15 +1,12 @@
 //! One-call convolution.
 
-use smallvec::SmallVec;
-
-use super::epilogue::{EpilogueKey, EpilogueSlots};
-use super::recipe::{Recipe, Route, Slot};
-use crate::descriptor::MathType;
-use crate::descriptor::convolution::Problem;
-use crate::layout::expect_dims;
+use super::convolve::Convolve;
+use super::epilogue::EpilogueSlots;
+use crate::descriptor::convolution_backward_bias;
+use crate::descriptor::route::Route;
 use crate::params::Direction;
 use crate::{
-    AsTensor, AsTensorMut, Blend, Convolution, Cudnn, Epilogue, Error, Float, Format, Result,
+    Activation, AsTensor, AsTensorMut, Blend, Convolution, Cudnn, Epilogue, Float, Result,
 };
 
 impl Cudnn {
@@ -26,6 +23,7 @@ impl Cudnn {
     }
 
     /// A convolution with a bias, a residual or an activation, in one kernel where cuDNN has one.
+    #[inline]
     pub fn conv_fused<T: Float>(
         &self,
         conv: &Convolution,
@@ -34,117 +32,125 @@ impl Cudnn {
         epilogue: &Epilogue<'_, T>,
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        let mut operands = SmallVec::new();
-        let epilogue = epilogue.lend(self.lend(Forward::OPERATION), &mut operands, [x, w], y)?;
-        self.run(&Forward { conv: *conv, epilogue }, &operands, &[])
+        self.convolve(conv, Direction::Forward, [("x", x), ("w", w)], epilogue, ("y", y))
     }
-}
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Forward {
-    conv: Convolution,
-    epilogue: EpilogueKey,
-}
-
-impl Recipe for Forward {
-    const OPERATION: &'static str = "convolution";
-
-    fn build(&self, route: &mut Route, operands: &[Slot]) -> Result<()> {
-        let (x, w, y) = (operands[0], operands[1], operands[2]);
-        self.conv.check(Direction::Forward, [x.layout(), w.layout(), y.layout()])?;
-        let mut epilogue = self.epilogue.slots(&operands[3..]);
-        if let Some(bias) = &mut epilogue.bias {
-            *bias = bias.view(y.layout().per_channel(Self::OPERATION, "bias", bias.layout())?)?;
-        }
-        if let Some(residual) = epilogue.residual {
-            expect_dims(Self::OPERATION, "residual", residual.layout(), y.spec.dims())?;
-        }
-        Convolve { conv: self.conv, direction: Direction::Forward }.route(
-            route,
-            [x, w, y],
-            epilogue,
+    /// The gradient of a convolution's input.
+    pub fn conv_backward_data<T: Float>(
+        &self,
+        conv: &Convolution,
+        dy: &dyn AsTensor<T>,
+        w: &dyn AsTensor<T>,
+        dx: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        self.convolve(
+            conv,
+            Direction::BackwardData,
+            [("dy", dy), ("w", w)],
+            &Epilogue::new(),
+            ("dx", dx),
         )
     }
+
+    /// The gradient of a convolution's filter.
+    pub fn conv_backward_filter<T: Float>(
+        &self,
+        conv: &Convolution,
+        x: &dyn AsTensor<T>,
+        dy: &dyn AsTensor<T>,
+        dw: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        self.convolve(
+            conv,
+            Direction::BackwardFilter,
+            [("x", x), ("dy", dy)],
+            &Epilogue::new(),
+            ("dw", dw),
+        )
+    }
+
+    /// The gradient of a convolution's bias, or of a transposed one's.
+    pub fn conv_backward_bias<T: Float>(
+        &self,
+        dy: &dyn AsTensor<T>,
+        dbias: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        convolution_backward_bias(self, Blend::REPLACE, dy, dbias)
+    }
+
+    /// The transpose of `conv`, with `w` of `[input channels, output channels / groups, size...]`.
+    ///
+    /// `y` has [`Convolution::transposed_output_layout`], or is less than a stride larger in each
+    /// spatial dim, which is PyTorch's `output_padding`.
+    pub fn conv_transpose<T: Float>(
+        &self,
+        conv: &Convolution,
+        x: &dyn AsTensor<T>,
+        w: &dyn AsTensor<T>,
+        epilogue: &Epilogue<'_, T>,
+        y: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        self.convolve(conv, Direction::BackwardData, [("x", x), ("w", w)], epilogue, ("y", y))
+    }
+
+    /// The gradient of a transposed convolution's input.
+    pub fn conv_transpose_backward_data<T: Float>(
+        &self,
+        conv: &Convolution,
+        dy: &dyn AsTensor<T>,
+        w: &dyn AsTensor<T>,
+        dx: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        self.convolve(
+            conv,
+            Direction::Forward,
+            [("dy", dy), ("w", w)],
+            &Epilogue::new(),
+            ("dx", dx),
+        )
+    }
+
+    /// The gradient of a transposed convolution's filter.
+    pub fn conv_transpose_backward_filter<T: Float>(
+        &self,
+        conv: &Convolution,
+        x: &dyn AsTensor<T>,
+        dy: &dyn AsTensor<T>,
+        dw: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        self.convolve(
+            conv,
+            Direction::BackwardFilter,
+            [("dy", dy), ("x", x)],
+            &Epilogue::new(),
+            ("dw", dw),
+        )
+    }
+
+    #[inline]
+    fn convolve<T: Float>(
+        &self,
+        conv: &Convolution,
+        direction: Direction,
+        [first, second]: [(&'static str, &dyn AsTensor<T>); 2],
+        epilogue: &Epilogue<'_, T>,
+        output: (&'static str, &mut dyn AsTensorMut<T>),
+    ) -> Result<()> {
+        let mut call = self.call(direction.operation());
+        let activation = epilogue.lend(
+            call.input(first.0, first.1)?.input(second.0, second.1)?.output(output.0, output.1)?,
+        )?;
+        self.run(&call, &(Convolve { conv: *conv, direction }, activation), recipe)
+    }
 }
 
-/// One direction of a convolution. Its slots are the two inputs and the output.
-#[derive(Clone, Copy)]
-pub(super) struct Convolve {
-    pub conv: Convolution,
-    pub direction: Direction,
-}
-
-impl Convolve {
-    /// Adds the best steps that cuDNN has for slots whose dims have been checked.
-    pub fn route(
-        self,
-        route: &mut Route,
-        slots @ [a, b, out]: [Slot; 3],
-        epilogue: EpilogueSlots,
-    ) -> Result<()> {
-        const FORMAT: Format = Format::ChannelsLast;
-        if out.layout().is_empty() {
-            return Ok(());
-        }
-        if a.layout().is_empty() || b.layout().is_empty() {
-            return route.plain_output(out, FORMAT, |route, out| {
-                epilogue.plain(route, FORMAT)?.separately(route, out, &|route, out| route.zero(out))
-            });
-        }
-        let staged = |route: &mut Route, format, fuse| {
-            let (a, b) = (route.plain_input(a, format)?, route.plain_input(b, format)?);
-            let epilogue = epilogue.plain(route, format)?;
-            route.plain_output(out, format, |route, out| match fuse {
-                true => self.fused(route, [a, b, out], epilogue),
-                false => {
-                    epilogue.separately(route, out, &|route, out| self.alone(route, [a, b, out]))
-                }
-            })
-        };
-        let own = a.layout().format();
-        route.first_of(&[
-            &|route| self.fused(route, slots, epilogue),
-            &|route| staged(route, own, true),
-            &|route| staged(route, FORMAT, true),
-            &|route| staged(route, own, false),
-            &|route| staged(route, FORMAT, false),
-            &|route| staged(route, Format::RowMajor, false),
-        ])
-    }
-
-    fn fused(
-        self,
-        route: &mut Route,
-        [a, b, out]: [Slot; 3],
-        epilogue: EpilogueSlots,
-    ) -> Result<()> {
-        route.fuse(|fusion| {
-            let [first, second, _] = self.direction.names();
-            let inputs = [fusion.read(first, a), fusion.read(second, b)];
-            let layout = out.layout().like(out.spec.dims())?;
-            let result = fusion.push_convolution(&self.conv, self.direction, inputs, layout)?;
-            epilogue.fuse(fusion, result, out)
-        })
-    }
-
-    fn alone(self, route: &mut Route, slots: [Slot; 3]) -> Result<()> {
-        let by_graph = |route: &mut Route| self.fused(route, slots, EpilogueSlots::default());
-        route.first_of(&[&by_graph, &|route| self.by_descriptors(route, slots)])
-    }
-
-    fn by_descriptors(self, route: &mut Route, slots: [Slot; 3]) -> Result<()> {
-        let options = route.options();
-        let math = if options.tf32 { MathType::Tf32 } else { MathType::Exact };
-        let layouts = self.direction.arrange(slots.each_ref().map(Slot::layout));
-        let problem =
-            Problem::new(&self.conv, self.direction, slots[0].spec.data_type, math, layouts)?;
-        let candidate = problem.candidates(route.handle(), false)?.into_iter().find(|candidate| {
-            candidate.workspace_size <= options.workspace_limit
-                && (candidate.deterministic || !options.deterministic)
-        });
-        let candidate = candidate.ok_or_else(|| {
-            Error::unsupported("convolution", "the options rule out every algorithm")
-        })?;
-        route.blended(problem.kernel(route.handle(), candidate.algorithm)?, &slots, Blend::REPLACE)
-    }
+fn recipe(
+    route: &mut Route,
+    dnn: &Cudnn,
+    &(convolve, activation): &(Convolve, Activation),
+) -> Result<()> {
+    let slots = [route.slots[0], route.slots[1], route.slots[2]];
+    let [x, w, y] = convolve.direction.arrange(slots);
+    y.expect_dims(convolve.conv.output_layout(x.layout(), w.layout())?.dims())?;
+    convolve.route(route, dnn, slots, EpilogueSlots::of(route, activation, slots[2], 1)?)
 }

@@ -1,20 +1,16 @@
 //! A handle, with options and caches.
 
 use std::fmt;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::cache::RouteCache;
-use super::recipe::{Planning, Recipe, Route};
+use crate::cache::{DEFAULT_CAPACITY, KernelCache, Key};
 use crate::cuda::{Device, Stream};
-use crate::element::HostScalar;
-use crate::operand::Operand;
-use crate::plan::{Engine, PlanStatistics, Planner};
-use crate::{Graph, Handle, Options, Plan, Result};
-
-const DEFAULT_CAPACITY: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+use crate::descriptor::route::{Arguments, Route};
+use crate::plan::{PlanStatistics, Planner};
+use crate::{DataType, Handle, Options, Result};
 
 /// cuDNN on one stream: a [`Handle`], [`Options`] and a bounded cache of plans.
 ///
@@ -22,13 +18,23 @@ const DEFAULT_CAPACITY: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 #[derive(Clone)]
 pub struct Cudnn {
     shared: Arc<Shared>,
-    options: Arc<Options>,
-    options_hash: u64,
+    options: HashedOptions,
 }
 
 struct Shared {
-    routes: RouteCache,
-    planner: Arc<Planner>,
+    routes: KernelCache,
+    planner: Planner,
+}
+
+/// Options that cost a cache lookup next to nothing.
+#[derive(Clone, PartialEq, Eq)]
+struct HashedOptions(u64, Arc<Options>);
+
+impl Hash for HashedOptions {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0);
+    }
 }
 
 impl Cudnn {
@@ -40,14 +46,13 @@ impl Cudnn {
 
     /// cuDNN on a given stream.
     pub fn on(stream: &Stream) -> Result<Self> {
-        let planner = Arc::new(Planner::new(Handle::new(stream)?, DEFAULT_CAPACITY));
-        let shared = Arc::new(Shared { routes: RouteCache::new(DEFAULT_CAPACITY), planner });
-        Ok(Self::assemble(shared, Options::new()))
+        let planner = Planner::new(Handle::new(stream)?, DEFAULT_CAPACITY);
+        Ok(Self::assemble(Arc::new(Shared { routes: KernelCache::new(), planner }), Options::new()))
     }
 
     fn assemble(shared: Arc<Shared>, options: Options) -> Self {
-        let options_hash = foldhash::fast::FixedState::default().hash_one(&options);
-        Self { shared, options: Arc::new(options), options_hash }
+        let hash = foldhash::fast::FixedState::default().hash_one(&options);
+        Self { shared, options: HashedOptions(hash, Arc::new(options)) }
     }
 
     /// The same handle and cache, under other options.
@@ -57,62 +62,44 @@ impl Cudnn {
 
     /// The options in force.
     pub fn options(&self) -> &Options {
-        &self.options
+        &self.options.1
     }
 
-    /// Keeps at most this many plans, and as many routes of one-call operations; the least
-    /// recently used go first. The default is 1,024.
+    /// Keeps at most this many plans, and as many routes of one-call operations and of descriptor
+    /// calls; the least recently used go first. The default is 1,024.
     pub fn set_cache_capacity(&self, capacity: NonZeroUsize) {
         self.shared.routes.resize(capacity);
-        self.shared.planner.resize(capacity);
+        self.kernels().resize(capacity);
+        self.planner().resize(capacity);
     }
 
     /// How much has been planned.
     pub fn plan_statistics(&self) -> PlanStatistics {
-        self.shared.planner.statistics()
+        self.planner().statistics()
     }
 
-    /// The best engine for `graph` that the options allow. An equal graph is planned only once.
-    pub fn plan(&self, graph: &Graph) -> Result<Plan> {
-        Ok(Plan::new(self, graph, self.shared.planner.plan(graph, &self.options)?))
+    pub(super) fn planner(&self) -> &Planner {
+        &self.shared.planner
     }
 
-    /// The engines for `graph` that the options allow, best first, or why there are none.
-    pub fn engines(&self, graph: &Graph) -> Result<Vec<Engine>> {
-        self.shared.planner.engines(graph, &self.options)
+    /// Whether products of this type must stay off tensor cores.
+    pub(super) fn is_exact(&self, data_type: DataType) -> bool {
+        data_type == DataType::F64 || (data_type == DataType::F32 && !self.options().tf32)
     }
 
-    /// A plan on one of [`engines`](Self::engines). It is not cached.
-    pub fn plan_on(&self, graph: &Graph, engine: &Engine) -> Result<Plan> {
-        let same =
-            |other: &Engine| (other.index(), other.knobs()) == (engine.index(), engine.knobs());
-        Ok(Plan::new(
-            self,
-            graph,
-            self.shared.planner.first_that_builds(graph, &self.options, same)?,
-        ))
-    }
-
-    /// Launches the route of `recipe` for these operands, building it if it is not cached.
+    /// Launches the route that `recipe` describes, building it if it is not cached.
     #[inline]
-    pub(super) fn run<R: Recipe>(
+    pub(super) fn run<P: Key, R>(
         &self,
-        recipe: &R,
-        operands: &[Operand<'_>],
-        scalars: &[HostScalar],
-    ) -> Result<()> {
-        let Shared { routes, planner } = &*self.shared;
-        let build = || {
-            Route::of(
-                Planning { planner: planner.clone(), options: self.options.clone() },
-                recipe,
-                operands,
-                scalars.len(),
-            )
-        };
-        routes
-            .get(recipe, &self.options, self.options_hash, operands, build)?
-            .launch(self, operands, scalars)
+        call: &Arguments<'_>,
+        parameters: &P,
+        recipe: R,
+    ) -> Result<()>
+    where
+        R: Fn(&mut Route, &Self, &P) -> Result<()> + 'static,
+    {
+        let describe = &mut |route: &mut Route| recipe(route, self, parameters);
+        call.run_cached::<R, _, _>(&self.shared.routes, (parameters, &self.options), describe)
     }
 }
 

@@ -1,12 +1,10 @@
 //! What follows a convolution or a matrix product.
 
-use smallvec::SmallVec;
-
-use super::recipe::{Fusion, Route, Slot};
-use crate::descriptor::activation::in_place_kernel;
+use super::elementwise::activate;
+use super::fusion::Fusion;
+use crate::descriptor::route::{Arguments, Factors, Route, Slot, Stage};
 use crate::graph::Value;
-use crate::operand::{Lender, Operand};
-use crate::{Activation, AsTensor, AsTensorMut, Blend, Element, Format, Result};
+use crate::{Activation, AsTensor, Cudnn, Element, Result};
 
 /// `activation(result + residual + bias)`, fused into the operation that computes the result.
 #[derive(Clone, Copy)]
@@ -37,24 +35,11 @@ impl<'a, T: Element> Epilogue<'a, T> {
         Self { activation, ..self }
     }
 
-    /// Lends `x`, `w` and `y`, then this epilogue's tensors, and says which those are.
+    /// Lends the tensors, and gives the rest.
     #[inline]
-    pub(super) fn lend<'o>(
-        &'o self,
-        lend: Lender<'_>,
-        operands: &mut SmallVec<[Operand<'o>; 5]>,
-        [x, w]: [&'o dyn AsTensor<T>; 2],
-        y: &'o mut dyn AsTensorMut<T>,
-    ) -> Result<EpilogueKey> {
-        operands.push(lend.input("x", x)?);
-        operands.push(lend.input("w", w)?);
-        operands.push(lend.output("y", y)?);
-        for (name, tensor) in [("bias", self.bias), ("residual", self.residual)] {
-            if let Some(tensor) = tensor {
-                operands.push(lend.input(name, tensor)?);
-            }
-        }
-        Ok(EpilogueKey { has_bias: self.bias.is_some(), activation: self.activation })
+    pub(super) fn lend(&self, call: &mut Arguments<'a>) -> Result<Activation> {
+        call.optional_input("bias", self.bias)?.optional_input("residual", self.residual)?;
+        Ok(self.activation)
     }
 }
 
@@ -64,24 +49,8 @@ impl<T: Element> Default for Epilogue<'_, T> {
     }
 }
 
-/// What an epilogue adds to a recipe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct EpilogueKey {
-    has_bias: bool,
-    activation: Activation,
-}
-
-impl EpilogueKey {
-    /// The epilogue, from the operands that follow the output.
-    pub fn slots(self, operands: &[Slot]) -> EpilogueSlots {
-        let mut operands = operands.iter().copied();
-        let bias = if self.has_bias { operands.next() } else { None };
-        EpilogueSlots { bias, residual: operands.next(), activation: self.activation }
-    }
-}
-
-/// An epilogue within a route. Its tensors have the output's rank once the recipe has viewed them.
-#[derive(Clone, Copy, Default)]
+/// An epilogue within a route. Its tensors have the output's rank.
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct EpilogueSlots {
     pub bias: Option<Slot>,
     pub residual: Option<Slot>,
@@ -89,61 +58,63 @@ pub(super) struct EpilogueSlots {
 }
 
 impl EpilogueSlots {
-    /// With each tensor plain in `format`.
-    pub fn plain(self, route: &mut Route, format: Format) -> Result<Self> {
-        let mut plain =
-            |slot: Option<Slot>| slot.map(|slot| route.plain_input(slot, format)).transpose();
-        Ok(Self { bias: plain(self.bias)?, residual: plain(self.residual)?, ..self })
+    /// The route's epilogue, for the output `y` whose features are along `axis`.
+    pub fn of(route: &Route, activation: Activation, y: Slot, axis: usize) -> Result<Self> {
+        let features: Vec<_> = y
+            .dims()
+            .iter()
+            .enumerate()
+            .map(|(other, &dim)| if other == axis { dim } else { 1 })
+            .collect();
+        let bias = route.optional("bias").map(|bias| bias.shaped_as(&features)).transpose()?;
+        let residual = route.optional("residual");
+        residual.map_or(Ok(()), |residual| residual.expect_dims(y.dims()))?;
+        Ok(Self { bias, residual, activation })
+    }
+
+    pub fn map(self, mut change: impl FnMut(Slot) -> Result<Slot>) -> Result<Self> {
+        Ok(Self {
+            bias: self.bias.map(&mut change).transpose()?,
+            residual: self.residual.map(change).transpose()?,
+            ..self
+        })
+    }
+
+    pub fn staged(self, stage: &mut Stage<'_>) -> Result<Self> {
+        self.map(|slot| stage.input(slot))
     }
 
     /// The order is that of cuDNN's precompiled kernels.
-    fn addends(self) -> impl Iterator<Item = (&'static str, Slot)> {
-        let addends = [("residual", self.residual), ("bias", self.bias)];
-        addends.into_iter().filter_map(|(name, slot)| Some((name, slot?)))
+    pub fn addends(self) -> impl Iterator<Item = Slot> {
+        self.residual.into_iter().chain(self.bias)
     }
 
     /// Ends a fusion with the epilogue, and writes it to `y`.
     pub fn fuse(self, fusion: &mut Fusion, mut result: Value, y: Slot) -> Result<()> {
-        for (name, slot) in self.addends() {
-            let addend = fusion.read(name, slot);
+        for slot in self.addends() {
+            let addend = fusion.read(slot);
             result = fusion.add(result, addend)?;
         }
         if self.activation != Activation::Identity {
             result = fusion.activation(self.activation, result)?;
         }
-        fusion.write("y", result, y)
+        fusion.write(result, y)
     }
 
     /// Has `compute` write the result, and applies the epilogue in launches of its own.
     pub fn separately(
         self,
         route: &mut Route,
+        dnn: &Cudnn,
         y: Slot,
         compute: &dyn Fn(&mut Route, Slot) -> Result<()>,
     ) -> Result<()> {
-        let by_descriptors = |route: &mut Route| {
-            compute(route, y)?;
-            for (_, addend) in self.addends() {
-                route.transform(addend, y, Blend::ACCUMULATE)?;
-            }
-            match self.activation {
-                Activation::Identity => Ok(()),
-                activation => {
-                    route.blended(in_place_kernel(activation, y.spec)?, &[y], Blend::REPLACE)
-                }
-            }
-        };
-        let by_graph = |route: &mut Route| {
-            let result = route.scratch(y.spec.data_type, y.layout().like(y.spec.dims())?)?;
-            compute(route, result)?;
-            route.fuse(|fusion| {
-                let result = fusion.read("result", result);
-                self.fuse(fusion, result, y)
-            })
-        };
-        match self.addends().count() + usize::from(self.activation != Activation::Identity) {
-            0 => compute(route, y),
-            _ => route.first_of(&[&by_descriptors, &by_graph]),
-        }
+        route.scope(|route| {
+            let sum = if self.activation.has_descriptor() { y } else { route.scratch_like(y)? };
+            compute(route, sum)?;
+            self.addends()
+                .try_for_each(|addend| route.transform(addend, sum, Factors::ACCUMULATE))?;
+            activate(route, dnn, self.activation, sum, y)
+        })
     }
 }

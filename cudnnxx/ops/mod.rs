@@ -17,16 +17,23 @@
 //! ```
 
 mod attention;
-mod cache;
 mod convolution;
+mod convolve;
 mod cudnn;
+mod elementwise;
 mod epilogue;
+mod fusion;
 mod linear;
+mod matmul;
 mod norm;
+mod parts;
+mod planning;
+mod pointwise;
 mod pooling;
-mod recipe;
 
-pub use attention::*;
+pub use attention::{AttentionGradients, AttentionInputs};
 pub use cudnn::Cudnn;
 pub use epilogue::Epilogue;
-pub use norm::*;
+pub use linear::LinearGradients;
+
+pub use crate::descriptor::{Affine, NormGradients, Saved, Statistics};

@@ -72,7 +72,9 @@ impl Attention {
         };
         let dims: Dims = outer.iter().copied().chain([size]).collect();
         match *dims {
-            [b, h, s, d] if q.strides()[1] < q.strides()[2] => Layout::packed([b, s, h, d])?.transpose(1, 2),
+            [b, h, s, d] if q.strides()[1] < q.strides()[2] => {
+                Layout::packed([b, s, h, d])?.transpose(1, 2)
+            }
             _ => Layout::packed(dims),
         }
     }
@@ -94,20 +96,42 @@ impl Attention {
         has_seed: bool,
     ) -> Result<AttentionShape> {
         let dropout = self.dropout.get();
-        ensure!((0.0..1.0).contains(&dropout), OPERATION, "the dropout {dropout} is not from 0 to below 1");
+        ensure!(
+            (0.0..1.0).contains(&dropout),
+            OPERATION,
+            "the dropout {dropout} is not from 0 to below 1"
+        );
         ensure!(has_seed || !self.has_dropout(), OPERATION, "dropout needs a seed");
-        ensure!(self.scale.is_none_or(|scale| scale.get().is_finite()), OPERATION, "the scale is not finite");
+        ensure!(
+            self.scale.is_none_or(|scale| scale.get().is_finite()),
+            OPERATION,
+            "the scale is not finite"
+        );
         let window_fits = self.window.is_none_or(|keys| keys > 0 && self.causal.is_some());
-        ensure!(window_fits, OPERATION, "a sliding window needs a causal mask and at least one key");
+        ensure!(
+            window_fits,
+            OPERATION,
+            "a sliding window needs a causal mask and at least one key"
+        );
         let [of_queries, of_keys] = lengths.map_or([None; 2], |lengths| lengths.map(Some));
         let padded_keys = of_keys.is_some_and(|spec| spec.tokens.is_none());
-        ensure!(pages.is_none() || padded_keys, OPERATION, "a paged cache needs padded lengths for its keys");
+        ensure!(
+            pages.is_none() || padded_keys,
+            OPERATION,
+            "a paged cache needs padded lengths for its keys"
+        );
 
         let [batch, heads, queries, head_size] = logical_dims("q", q, of_queries, None)?;
-        let (of_k, of_v) = (logical_dims("k", k, of_keys, pages)?, logical_dims("v", v, of_keys, pages)?);
+        let (of_k, of_v) =
+            (logical_dims("k", k, of_keys, pages)?, logical_dims("v", v, of_keys, pages)?);
         for (name, dims, size) in [("k", of_k, head_size), ("v", of_v, of_v[3])] {
-            if [dims[0], dims[2], dims[3]] != [batch, of_k[2], size] || heads.checked_rem(dims[1]).unwrap_or(heads) != 0 {
-                let expected = format_args!("{batch} sequences, heads that divide {heads}, {} tokens and a size of {size}", of_k[2]);
+            if [dims[0], dims[2], dims[3]] != [batch, of_k[2], size]
+                || heads.checked_rem(dims[1]).unwrap_or(heads) != 0
+            {
+                let expected = format_args!(
+                    "{batch} sequences, heads that divide {heads}, {} tokens and a size of {size}",
+                    of_k[2]
+                );
                 return Err(Error::tensor(OPERATION, name, expected, format_args!("{dims:?}")));
             }
         }
@@ -132,24 +156,38 @@ impl AttentionShape {
 }
 
 /// The `[batch, heads, tokens, size]` that a padded, ragged or paged tensor stands for.
-fn logical_dims(name: &str, layout: &Layout, lengths: Option<LengthsSpec>, pages: Option<PagesSpec>) -> Result<[usize; 4]> {
-    let mismatch = |expected: String| Error::tensor(OPERATION, name, expected, format_args!("{:?}", layout.dims()));
+fn logical_dims(
+    name: &str,
+    layout: &Layout,
+    lengths: Option<LengthsSpec>,
+    pages: Option<PagesSpec>,
+) -> Result<[usize; 4]> {
+    let mismatch = |expected: String| {
+        Error::tensor(OPERATION, name, expected, format_args!("{:?}", layout.dims()))
+    };
     let dims = match (lengths, pages, layout.dims()) {
         (Some(LengthsSpec { batch, limit, tokens: Some(tokens) }), _, dims) => match *dims {
             [rows, heads, size] if rows == tokens => [batch, heads, limit, size],
             _ => return Err(mismatch(format!("ragged dims [{tokens}, heads, size]"))),
         },
-        (_, Some(table), &[pages, heads, page, size]) if pages == table.pages && page.is_power_of_two() => {
+        (_, Some(table), &[pages, heads, page, size])
+            if pages == table.pages && page.is_power_of_two() =>
+        {
             [table.batch, heads, page.saturating_mul(table.per_sequence), size]
         }
-        (_, Some(table), _) => return Err(mismatch(format!("paged dims [{}, heads, a power of two, size]", table.pages))),
+        (_, Some(table), _) => {
+            return Err(mismatch(format!(
+                "paged dims [{}, heads, a power of two, size]",
+                table.pages
+            )));
+        }
         (_, None, &[batch, heads, tokens, size]) => [batch, heads, tokens, size],
         _ => return Err(mismatch("dims [batch, heads, tokens, size]".into())),
     };
     match lengths {
-        Some(LengthsSpec { batch, limit, .. }) if batch != dims[0] || limit > dims[2] => {
-            Err(mismatch(format!("room for {batch} sequences of {limit} tokens, as its lengths allow")))
-        }
+        Some(LengthsSpec { batch, limit, .. }) if batch != dims[0] || limit > dims[2] => Err(
+            mismatch(format!("room for {batch} sequences of {limit} tokens, as its lengths allow")),
+        ),
         _ => Ok(dims),
     }
 }

@@ -128,6 +128,27 @@ impl Convolution {
         Layout::new(dims, if either { w.format() } else { x.format() })
     }
 
+    /// The packed layout of the result of the transposed convolution, in the format of `x`.
+    pub fn transposed_output_layout(&self, x: &Layout, w: &Layout) -> Result<Layout> {
+        const OPERATION: &str = "transposed convolution";
+        let ([batch, channels, positions @ ..], [filters, group_channels, size @ ..]) =
+            (x.dims(), w.dims())
+        else {
+            return Err(Error::tensor(OPERATION, "x", "3 to 5 dims, like w", x));
+        };
+        if channels != filters || positions.len() != size.len() {
+            return Err(Error::tensor(
+                OPERATION,
+                "w",
+                format_args!("{} dims, the first {channels}", x.rank()),
+                w,
+            ));
+        }
+        let mut dims = self.window.cover(OPERATION, positions, size)?;
+        dims.insert_from_slice(0, &[*batch, group_channels.saturating_mul(self.groups)]);
+        Layout::new(dims, x.format())
+    }
+
     /// Checks the dims of `[x, w, y]`, or of their gradients, against each other.
     pub(crate) fn check(&self, direction: Direction, [x, w, y]: [&Layout; 3]) -> Result<()> {
         let [_, _, name] = direction.arrange(direction.names());

@@ -67,7 +67,8 @@ impl PoolSpec {
         let indices = Layout::channels_last(pooling.output_layout(&x)?.dims())?;
         let is_max = matches!(pooling.mode, PoolingMode::Max | PoolingMode::MaxDeterministic);
         ensure!(is_max, "pooling", "only max pooling has indices");
-        let window = pooling.checked_size()?.iter().fold(1usize, |count, &size| count.saturating_mul(size));
+        let window =
+            pooling.checked_size()?.iter().fold(1usize, |count, &size| count.saturating_mul(size));
         narrow::<i8>("pooling with indices", window)?;
         Ok(Self { pooling: *pooling, x, indices })
     }

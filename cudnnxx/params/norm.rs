@@ -57,13 +57,19 @@ impl Norm {
     /// for each dim that is normalized over.
     pub fn statistics_layout(&self, x: &Layout) -> Result<Layout> {
         let first = self.checked_first_dim(x)?;
-        Layout::packed(keep(x, |axis| if self.kind == NormKind::Batch { axis == 1 } else { axis < first }))
+        Layout::packed(keep(
+            x,
+            |axis| if self.kind == NormKind::Batch { axis == 1 } else { axis < first },
+        ))
     }
 
     /// The packed layout of the scale and of the bias, with the rank of `x`.
     pub fn parameter_layout(&self, x: &Layout) -> Result<Layout> {
         let first = self.checked_first_dim(x)?;
-        Layout::packed(keep(x, |axis| if self.is_per_channel() { axis == 1 } else { axis >= first }))
+        Layout::packed(keep(
+            x,
+            |axis| if self.is_per_channel() { axis == 1 } else { axis >= first },
+        ))
     }
 
     pub(crate) fn is_per_channel(&self) -> bool {
@@ -77,7 +83,11 @@ impl Norm {
     /// The first of the trailing dims that are normalized over.
     fn checked_first_dim(&self, x: &Layout) -> Result<usize> {
         let epsilon = self.epsilon.get();
-        ensure!(epsilon >= 0.0 && epsilon.is_finite(), "norm", "epsilon must be zero or more, not {epsilon}");
+        ensure!(
+            epsilon >= 0.0 && epsilon.is_finite(),
+            "norm",
+            "epsilon must be zero or more, not {epsilon}"
+        );
         let (least, first) = match self.kind {
             NormKind::Batch => (2, 2),
             NormKind::Instance => (3, 2),
@@ -88,7 +98,12 @@ impl Norm {
         };
         match x.rank() >= least {
             true => Ok(first),
-            false => Err(Error::tensor("norm", "x", format_args!("at least {least} dims"), format_args!("{:?}", x.dims()))),
+            false => Err(Error::tensor(
+                "norm",
+                "x",
+                format_args!("at least {least} dims"),
+                format_args!("{:?}", x.dims()),
+            )),
         }
     }
 }

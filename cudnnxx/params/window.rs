@@ -101,6 +101,33 @@ impl Window {
         (0..size.len()).map(positions).collect()
     }
 
+    /// The smallest spatial dims over which a window of `size` has so many positions.
+    pub fn cover(
+        &self,
+        operation: &'static str,
+        positions: &[usize],
+        size: &[usize],
+    ) -> Result<Dims> {
+        self.check(operation, size.len())?;
+        let extent = |axis: usize| {
+            let last =
+                |count: usize, step: &PerDim| count.checked_sub(1)?.checked_mul(step.values[axis]);
+            let padded = last(positions[axis], &self.stride)?
+                .checked_add(last(size[axis], &self.dilation)?)?
+                .checked_add(1)?;
+            padded.checked_sub(self.before.values[axis] + self.after.values[axis])
+        };
+        let dims = (0..size.len()).map(extent).collect::<Option<_>>();
+        dims.ok_or_else(|| {
+            Error::invalid(
+                operation,
+                format_args!(
+                    "a window of {size:?} at {positions:?} positions covers nothing but padding"
+                ),
+            )
+        })
+    }
+
     /// The padding of each side, for the calls that cannot pad the sides differently.
     pub fn symmetric_padding(&self, operation: &'static str, rank: usize) -> Result<&[usize]> {
         match self.before.get(rank) == self.after.get(rank) {

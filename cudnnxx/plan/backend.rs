@@ -77,8 +77,13 @@ impl Builder {
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { cudnn!(cudnnBackendCreateDescriptor(kind, &mut raw)) }?;
-        let transient = matches!(kind, sys::CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR | sys::CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-        let transcript = (!transient).then(|| Box::new(Sha256::new().chain_update(kind.0.to_le_bytes())));
+        let transient = matches!(
+            kind,
+            sys::CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR
+                | sys::CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR
+        );
+        let transcript =
+            (!transient).then(|| Box::new(Sha256::new().chain_update(kind.0.to_le_bytes())));
         Ok(Self { raw, sources: Vec::new(), transcript })
     }
 
@@ -90,7 +95,9 @@ impl Builder {
     #[inline]
     pub fn set_all<A: Attribute>(mut self, name: Name, values: &[A]) -> Result<Self> {
         // SAFETY: an attribute has no padding.
-        self.transcribe(name, unsafe { std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) });
+        self.transcribe(name, unsafe {
+            std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values))
+        });
         self.set_tagged(name, A::TAG, values)
     }
 
@@ -104,7 +111,10 @@ impl Builder {
 
     pub fn link_all(mut self, name: Name, sources: &[Descriptor]) -> Result<Self> {
         self.sources.extend_from_slice(sources);
-self.transcribe(name, &sources.iter().flat_map(|source| source.0.digest()).collect::<Vec<_>>());
+        self.transcribe(
+            name,
+            &sources.iter().flat_map(|source| source.0.digest()).collect::<Vec<_>>(),
+        );
         let raw: Vec<_> = sources.iter().map(Descriptor::as_raw).collect();
         self.set_tagged(name, sys::CUDNN_TYPE_BACKEND_DESCRIPTOR, &raw)
     }

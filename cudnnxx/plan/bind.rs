@@ -8,7 +8,9 @@ use smallvec::SmallVec;
 use super::Engine;
 use super::compiled::Compiled;
 use crate::element::HostScalar;
-use crate::graph::{Indices, IndicesInput, IndicesOutput, Input, LengthsInput, Output, PagesInput, Scalar, Value};
+use crate::graph::{
+    Indices, IndicesInput, IndicesOutput, Input, LengthsInput, Output, PagesInput, Scalar, Value,
+};
 use crate::indices::{Lengths, PageTable, PoolIndices};
 use crate::kernel::INLINE_OPERANDS;
 use crate::operand::{Lender, Operand};
@@ -31,8 +33,9 @@ struct Inner {
 impl Plan {
     pub(crate) fn new(handle: &Handle, graph: &Graph, compiled: Compiled) -> Self {
         let arguments = graph.ports.iter().chain(&graph.scalars);
-        let arguments =
-            arguments.map(|&index| (graph.handles[index], graph.values[index].name.clone(), graph.values[index].indices));
+        let arguments = arguments.map(|&index| {
+            (graph.handles[index], graph.values[index].name.clone(), graph.values[index].indices)
+        });
         Self(Arc::new(Inner { handle: handle.clone(), compiled, arguments: arguments.collect() }))
     }
 
@@ -62,9 +65,9 @@ impl Plan {
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.engine() {
-Some(engine) => write!(f, "Plan on {engine}"),
-None => f.write_str("Plan in several parts"),
-}
+            Some(engine) => write!(f, "Plan on {engine}"),
+            None => f.write_str("Plan in several parts"),
+        }
     }
 }
 
@@ -98,9 +101,14 @@ impl<'a> Bindings<'a> {
 
     /// Gives lengths, which must have the spec that was declared.
     pub fn lengths(&mut self, input: LengthsInput, lengths: &'a Lengths) -> &mut Self {
-        self.indices(input.0, Indices::Lengths(lengths.spec()), |lend, name| lengths.lend(lend, name));
+        self.indices(input.0, Indices::Lengths(lengths.spec()), |lend, name| {
+            lengths.lend(lend, name)
+        });
         for &(value, _, indices) in &self.plan.arguments {
-            if let Some(Indices::Offsets { of, stride }) = indices && of == input.0.index && self.error.is_none() {
+            if let Some(Indices::Offsets { of, stride }) = indices
+                && of == input.0.index
+                && self.error.is_none()
+            {
                 self.tensor(value, |lend, name| lengths.lend_offsets(lend, name, stride));
             }
         }
@@ -114,18 +122,41 @@ impl<'a> Bindings<'a> {
 
     /// Gives max pooling's backward pass the indices of the same pooling.
     pub fn read_indices(&mut self, input: IndicesInput, indices: &'a PoolIndices) -> &mut Self {
-        self.indices(input.0, Indices::Pool(indices.spec), |lend, name| lend.input(name, &indices.tensor))
+        self.indices(input.0, Indices::Pool(indices.spec), |lend, name| {
+            lend.input(name, &indices.tensor)
+        })
     }
 
     /// Gives max pooling the place for its indices.
-    pub fn write_indices(&mut self, output: IndicesOutput, indices: &'a mut PoolIndices) -> &mut Self {
-        self.indices(output.0, Indices::Pool(indices.spec), |lend, name| lend.output(name, &mut indices.tensor))
+    pub fn write_indices(
+        &mut self,
+        output: IndicesOutput,
+        indices: &'a mut PoolIndices,
+    ) -> &mut Self {
+        self.indices(output.0, Indices::Pool(indices.spec), |lend, name| {
+            lend.output(name, &mut indices.tensor)
+        })
     }
 
-    fn indices(&mut self, value: Value, given: Indices, lend: impl FnOnce(Lender<'a>, &'a str) -> Result<Operand<'a>>) -> &mut Self {
-        let declared = self.plan.arguments.iter().find(|argument| argument.0 == value).and_then(|argument| argument.2);
+    fn indices(
+        &mut self,
+        value: Value,
+        given: Indices,
+        lend: impl FnOnce(Lender<'a>, &'a str) -> Result<Operand<'a>>,
+    ) -> &mut Self {
+        let declared = self
+            .plan
+            .arguments
+            .iter()
+            .find(|argument| argument.0 == value)
+            .and_then(|argument| argument.2);
         self.tensor(value, |lender, name| match declared {
-            Some(declared) if declared != given => Err(Error::tensor(OPERATION, name, format_args!("{declared:?}"), format_args!("{given:?}"))),
+            Some(declared) if declared != given => Err(Error::tensor(
+                OPERATION,
+                name,
+                format_args!("{declared:?}"),
+                format_args!("{given:?}"),
+            )),
             _ => lend(lender, name),
         })
     }

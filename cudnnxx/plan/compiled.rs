@@ -30,22 +30,42 @@ pub(super) struct Built {
 
 impl Built {
     /// Finalizes a plan, which compiles its kernel if the engine does that and `kernels` lacks it.
-    pub fn new(handle: &Handle, candidate: &Candidate, kernels: Option<&Descriptor>) -> Result<Self> {
+    pub fn new(
+        handle: &Handle,
+        candidate: &Candidate,
+        kernels: Option<&Descriptor>,
+    ) -> Result<Self> {
         Self::finalize(handle, &candidate.engine, |plan| {
             let plan = plan.link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, &candidate.config)?;
-            kernels.into_iter().try_fold(plan, |plan, kernels| plan.link(CUDNN_ATTR_EXECUTION_PLAN_KERNEL_CACHE, kernels))
+            kernels.into_iter().try_fold(plan, |plan, kernels| {
+                plan.link(CUDNN_ATTR_EXECUTION_PLAN_KERNEL_CACHE, kernels)
+            })
         })
     }
 
     /// The inverse of [`serialize`](Self::serialize).
     pub fn restore(handle: &Handle, engine: &Engine, json: &[u8]) -> Result<Self> {
-        Self::finalize(handle, engine, |plan| plan.set_all(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, json))
+        Self::finalize(handle, engine, |plan| {
+            plan.set_all(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, json)
+        })
     }
 
-    fn finalize(handle: &Handle, engine: &Engine, set: impl FnOnce(Builder) -> Result<Builder>) -> Result<Self> {
-        let plan = handle.with_raw(|raw| set(Builder::new(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)?.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, raw)?)?.finalize())?;
+    fn finalize(
+        handle: &Handle,
+        engine: &Engine,
+        set: impl FnOnce(Builder) -> Result<Builder>,
+    ) -> Result<Self> {
+        let plan = handle.with_raw(|raw| {
+            set(Builder::new(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)?
+                .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, raw)?)?
+            .finalize()
+        })?;
         let workspace_size = widen(plan.get::<i64>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)?)?;
-        Ok(Self { plan, engine: Engine { workspace_size, ..engine.clone() }, _maker: handle.clone() })
+        Ok(Self {
+            plan,
+            engine: Engine { workspace_size, ..engine.clone() },
+            _maker: handle.clone(),
+        })
     }
 
     /// cuDNN's own form of the plan, compiled kernels included.
@@ -80,9 +100,12 @@ impl Compiled {
     /// `built`, for launches on `handle`, with the tensors that the expansion added.
     pub(super) fn new(handle: &Handle, expanded: &Expanded<'_>, built: Built) -> Result<Self> {
         let (graph, engine) = (&expanded.graph, Some(built.engine.clone()));
-        let is_added = |&index: &usize| matches!(graph.values[index].storage, Storage::Scratch | Storage::Filled(_));
+        let is_added = |&index: &usize| {
+            matches!(graph.values[index].storage, Storage::Scratch | Storage::Filled(_))
+        };
         let added: Vec<_> = (0..graph.values.len()).filter(is_added).collect();
-        let execution = Execution::kernel(handle, expanded, built, &[&graph.ports[..], &added].concat())?;
+        let execution =
+            Execution::kernel(handle, expanded, built, &[&graph.ports[..], &added].concat())?;
         if added.is_empty() && expanded.cleared.is_empty() {
             return Ok(Self { kernel: execution, engine });
         }
@@ -97,11 +120,17 @@ impl Compiled {
             for value in added.iter().map(|&index| &graph.values[index]) {
                 let (data_type, layout) = (value.spec.data_type, value.spec.layout);
                 slots.push(match value.storage {
-                    Storage::Filled(number) => route.constant(data_type, layout, &|_| number.into())?,
+                    Storage::Filled(number) => {
+                        route.constant(data_type, layout, &|_| number.into())?
+                    }
                     _ => route.scratch(data_type, layout)?,
                 });
             }
-            route.step(execution.clone(), &slots, &(0..graph.scalars.len()).map(Pointer::scalar).collect::<Vec<_>>())
+            route.step(
+                execution.clone(),
+                &slots,
+                &(0..graph.scalars.len()).map(Pointer::scalar).collect::<Vec<_>>(),
+            )
         })?;
         Ok(Self { kernel, engine })
     }
@@ -109,17 +138,27 @@ impl Compiled {
 
 impl Execution {
     /// Takes the values `tensors`, then the graph's scalars.
-    fn kernel(handle: &Handle, expanded: &Expanded<'_>, built: Built, tensors: &[usize]) -> Result<Arc<Kernel>> {
+    fn kernel(
+        handle: &Handle,
+        expanded: &Expanded<'_>,
+        built: Built,
+        tensors: &[usize],
+    ) -> Result<Arc<Kernel>> {
         let (graph, workspace) = (&expanded.graph, built.engine.workspace_size);
-        let mut shown: Vec<_> = graph.nodes.iter().flat_map(Node::values).map(|(_, index)| index).collect();
+        let mut shown: Vec<_> =
+            graph.nodes.iter().flat_map(Node::values).map(|(_, index)| index).collect();
         shown.extend(graph.values.iter().filter_map(|value| value.ragged));
         shown.sort_unstable();
         shown.dedup();
         let argument = |index| {
-            let position = tensors.iter().chain(&graph.scalars).position(|&argument| argument == index);
-            position.map(Source::Argument).ok_or_else(|| Error::invalid("plan", "a tensor has no memory"))
+            let position =
+                tensors.iter().chain(&graph.scalars).position(|&argument| argument == index);
+            position
+                .map(Source::Argument)
+                .ok_or_else(|| Error::invalid("plan", "a tensor has no memory"))
         };
-        let mut execution = Self { built, uids: Vec::new(), sources: Vec::new(), handle: handle.clone() };
+        let mut execution =
+            Self { built, uids: Vec::new(), sources: Vec::new(), handle: handle.clone() };
         for index in shown {
             execution.sources.push(match graph.values[index].storage {
                 Storage::Virtual => continue,
@@ -130,7 +169,9 @@ impl Execution {
             execution.uids.push(uid(index)?);
         }
         let ports: Vec<_> = tensors.iter().map(|&index| port(&graph.values[index])).collect();
-        Ok(Kernel::new("plan", ports, graph.scalars.len(), workspace, move |call, arguments| execution.run(call, arguments)))
+        Ok(Kernel::new("plan", ports, graph.scalars.len(), workspace, move |call, arguments| {
+            execution.run(call, arguments)
+        }))
     }
 
     #[inline]
@@ -144,7 +185,13 @@ impl Execution {
             .set_all(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, &pointers.collect::<Pointers>())?
             .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, call.workspace)?;
         // SAFETY: the plan was made for the kernel's ports, which the arguments match.
-        unsafe { cudnn!(cudnnBackendExecute(call.handle, self.built.plan.as_raw(), pack.finalize_in_place()?)) }
+        unsafe {
+            cudnn!(cudnnBackendExecute(
+                call.handle,
+                self.built.plan.as_raw(),
+                pack.finalize_in_place()?
+            ))
+        }
     }
 }
 

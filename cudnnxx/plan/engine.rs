@@ -67,11 +67,16 @@ impl Engine {
     }
 
     pub(super) fn with_knob(&self, knob: u32, value: i64) -> Self {
-        let mut knobs: Vec<_> = self.knobs.iter().copied().filter(|setting| setting.0 != knob).chain([(knob, value)]).collect();
+        let mut knobs: Vec<_> = self
+            .knobs
+            .iter()
+            .copied()
+            .filter(|setting| setting.0 != knob)
+            .chain([(knob, value)])
+            .collect();
         knobs.sort_unstable();
         Self { knobs, ..self.clone() }
     }
-
 
     /// Reads an engine configuration.
     pub(super) fn describe(config: &Descriptor) -> Result<Self> {

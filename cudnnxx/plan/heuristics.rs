@@ -31,15 +31,19 @@ pub(super) struct Candidate {
 pub(super) struct Search<'a> {
     target: Target<'a>,
     pub expanded: &'a Expanded<'a>,
- options: &'a Options,
- /// Whether TF32 is allowed, and cuDNN gets it right.
- tf32: bool,
- operations: Descriptor,
+    options: &'a Options,
+    /// Whether TF32 is allowed, and cuDNN gets it right.
+    tf32: bool,
+    operations: Descriptor,
     reasons: Vec<String>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(target: Target<'a>, expanded: &'a Expanded<'a>, options: &'a Options) -> Result<Self> {
+    pub fn new(
+        target: Target<'a>,
+        expanded: &'a Expanded<'a>,
+        options: &'a Options,
+    ) -> Result<Self> {
         let operations = lower(expanded, options).and_then(|operations| match target {
             Target::Device(handle) => handle
                 .with_raw(|raw| operations.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, raw)?.finalize()),
@@ -50,14 +54,15 @@ impl<'a> Search<'a> {
             false => error,
         })?;
         let graph = &expanded.graph;
-        let convolutions = graph.nodes.iter().filter(|node| node.op.is_product() && node.op.is_spatial());
+        let convolutions =
+            graph.nodes.iter().filter(|node| node.op.is_product() && node.op.is_spatial());
         let rank = convolutions.map(|node| graph.values[node.inputs[0].1].spec.layout.rank()).max();
         let tf32 = options.tf32 && errata::tf32_works(rank.unwrap_or(0))?;
         Ok(Self { target, expanded, options, tf32, operations, reasons: Vec::new() })
     }
 
     /// Shows `visit` the candidates, best first, until it breaks.
- fn run<B>(
+    fn run<B>(
         &mut self,
         mut visit: impl FnMut(&mut Self, Candidate) -> Result<ControlFlow<B>>,
     ) -> Result<Option<B>> {
@@ -102,17 +107,27 @@ impl<'a> Search<'a> {
     /// The plan of the best candidate that gives one.
     pub fn first(&mut self, handle: &Handle, kernels: &KernelCaches) -> Result<Built> {
         let found = self.run(|search, candidate| {
-            Ok(search.build(handle, &candidate, kernels)?.map_or(ControlFlow::Continue(()), ControlFlow::Break))
+            Ok(search
+                .build(handle, &candidate, kernels)?
+                .map_or(ControlFlow::Continue(()), ControlFlow::Break))
         });
         found?.ok_or_else(|| self.failure())
     }
 
     /// The candidate's plan, unless cuDNN or the options refuse it.
-    pub fn build(&mut self, handle: &Handle, candidate: &Candidate, kernels: &KernelCaches) -> Result<Option<Built>> {
-        let built = match self.options.kernel_cache && candidate.engine.has(Note::RuntimeCompilation) {
-            true => kernels.of(&self.expanded.graph, &self.operations).and_then(|cache| Built::new(handle, candidate, Some(&cache.lock()))),
-            false => Built::new(handle, candidate, None),
-        };
+    pub fn build(
+        &mut self,
+        handle: &Handle,
+        candidate: &Candidate,
+        kernels: &KernelCaches,
+    ) -> Result<Option<Built>> {
+        let built =
+            match self.options.kernel_cache && candidate.engine.has(Note::RuntimeCompilation) {
+                true => kernels
+                    .of(&self.expanded.graph, &self.operations)
+                    .and_then(|cache| Built::new(handle, candidate, Some(&cache.lock()))),
+                false => Built::new(handle, candidate, None),
+            };
         Ok(self.excuse(built)?.filter(|built| self.allows(&built.engine)))
     }
 
@@ -125,7 +140,8 @@ impl<'a> Search<'a> {
                 .finalize()
         };
         let config = self.locked(|| {
-            let config = Builder::new(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)?.link(CUDNN_ATTR_ENGINECFG_ENGINE, &self.engine(engine.index)?)?;
+            let config = Builder::new(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR)?
+                .link(CUDNN_ATTR_ENGINECFG_ENGINE, &self.engine(engine.index)?)?;
             match engine.knobs.iter().map(choice).collect::<Result<Vec<_>>>()? {
                 choices if choices.is_empty() => config.finalize(),
                 choices => config.link_all(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, &choices)?.finalize(),
@@ -137,11 +153,18 @@ impl<'a> Search<'a> {
     /// Each knob of an engine, with the values that it takes.
     pub fn knob_ranges(&self, index: i64) -> Result<Vec<(u32, Vec<i64>)>> {
         const MAX_VALUES: usize = 128;
-        let knobs = self.locked(|| self.engine(index)?.children(CUDNN_ATTR_ENGINE_KNOB_INFO, CUDNN_BACKEND_KNOB_INFO_DESCRIPTOR))?;
+        let knobs = self.locked(|| {
+            self.engine(index)?
+                .children(CUDNN_ATTR_ENGINE_KNOB_INFO, CUDNN_BACKEND_KNOB_INFO_DESCRIPTOR)
+        })?;
         let range = |knob: &Descriptor| {
-            let values = knob.get::<i64>(CUDNN_ATTR_KNOB_INFO_MINIMUM_VALUE)?..=knob.get(CUDNN_ATTR_KNOB_INFO_MAXIMUM_VALUE)?;
+            let values = knob.get::<i64>(CUDNN_ATTR_KNOB_INFO_MINIMUM_VALUE)?
+                ..=knob.get(CUDNN_ATTR_KNOB_INFO_MAXIMUM_VALUE)?;
             let step = crate::ffi::widen(knob.get::<i64>(CUDNN_ATTR_KNOB_INFO_STRIDE)?.max(1))?;
-            Ok((knob.get::<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_INFO_TYPE)?.0, values.step_by(step).take(MAX_VALUES).collect()))
+            Ok((
+                knob.get::<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_INFO_TYPE)?.0,
+                values.step_by(step).take(MAX_VALUES).collect(),
+            ))
         };
         knobs.iter().map(range).collect()
     }

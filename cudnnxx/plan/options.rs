@@ -62,7 +62,10 @@ impl Options {
             runtime_compilation: true,
             workspace_limit: usize::MAX,
             denied_engines: Vec::new(),
-            heuristic: Heuristic::Quick, tuning: None, kernel_cache: false, store: None,
+            heuristic: Heuristic::Quick,
+            tuning: None,
+            kernel_cache: false,
+            store: None,
         }
     }
 
@@ -118,9 +121,21 @@ impl Options {
     /// The part of a stored plan's key that says how it was chosen. Naming every field here keeps
     /// a new one from being missed.
     pub(super) fn fingerprint(&self) -> String {
-        let Self { tf32, deterministic, runtime_compilation, workspace_limit, denied_engines, heuristic, tuning, kernel_cache, store: _ } = self;
+        let Self {
+            tf32,
+            deterministic,
+            runtime_compilation,
+            workspace_limit,
+            denied_engines,
+            heuristic,
+            tuning,
+            kernel_cache,
+            store: _,
+        } = self;
         let thorough = *heuristic == Heuristic::Thorough;
-        let tuning = tuning.map_or("no".into(), |Tuning { budget, knobs }| format!("{},{knobs}", budget.as_nanos()));
+        let tuning = tuning.map_or("no".into(), |Tuning { budget, knobs }| {
+            format!("{},{knobs}", budget.as_nanos())
+        });
         let denied: String = denied_engines.iter().map(|index| format!("{index},")).collect();
         format!(
             "tf32={tf32} deterministic={deterministic} compile={runtime_compilation} workspace={workspace_limit} \

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -41,9 +41,9 @@ pub(crate) struct Planner {
 }
 
 impl Planner {
-    pub fn new(handle: Handle, capacity: NonZeroUsize) -> Arc<Self> {
+    pub fn new(handle: Handle, capacity: NonZeroUsize) -> Self {
         let plans = Mutex::new(LruCache::sparse(capacity));
-        Arc::new(Self { handle, plans, kernels: KernelCaches::new(), statistics: Mutex::default() })
+        Self { handle, plans, kernels: KernelCaches::new(), statistics: Mutex::default() }
     }
 
     #[inline]
@@ -61,29 +61,42 @@ impl Planner {
     }
 
     pub fn plan(&self, graph: &Graph, options: &Options) -> Result<Compiled> {
-        self.cached(graph, options).unwrap_or_else(|| self.keep(graph, options, self.choose(&self.handle, graph, options)))
+        self.cached(graph, options)
+            .unwrap_or_else(|| self.keep(graph, options, self.choose(&self.handle, graph, options)))
     }
 
     /// Plans the graphs on several threads, and tells `done` of each on this one.
-    pub fn plan_all(&self, graphs: &[Graph], options: &Options, done: &mut dyn FnMut(usize, Result<Compiled>)) {
+    pub fn plan_all(
+        &self,
+        graphs: &[Graph],
+        options: &Options,
+        done: &mut dyn FnMut(usize, Result<Compiled>),
+    ) {
         let mut waiting: Vec<Vec<usize>> = Vec::new();
         for (position, graph) in graphs.iter().enumerate() {
-            match (self.cached(graph, options), waiting.iter_mut().find(|equal| graphs[equal[0]] == *graph)) {
+            match (
+                self.cached(graph, options),
+                waiting.iter_mut().find(|equal| graphs[equal[0]] == *graph),
+            ) {
                 (Some(known), _) => done(position, known),
                 (None, Some(equal)) => equal.push(position),
                 (None, None) => waiting.push(vec![position]),
             }
         }
-        let threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(waiting.len());
+        let threads =
+            std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(waiting.len());
         let (next, (sender, results)) = (AtomicUsize::new(0), mpsc::channel());
         std::thread::scope(|scope| {
             for sender in std::iter::repeat_n(sender, threads) {
                 let (next, waiting) = (&next, &waiting);
                 scope.spawn(move || {
                     // A handle compiles one kernel at a time.
-                    let handle = Stream::new(self.handle.device()).and_then(|stream| Handle::new(&stream));
+                    let handle =
+                        Stream::new(self.handle.device()).and_then(|stream| Handle::new(&stream));
                     while let Some(equal) = waiting.get(next.fetch_add(1, Ordering::Relaxed)) {
-                        let chosen = handle.clone().and_then(|handle| self.choose(&handle, &graphs[equal[0]], options));
+                        let chosen = handle
+                            .clone()
+                            .and_then(|handle| self.choose(&handle, &graphs[equal[0]], options));
                         if sender.send((equal, chosen)).is_err() {
                             return;
                         }
@@ -105,25 +118,43 @@ impl Planner {
     pub fn plan_on(&self, graph: &Graph, options: &Options, engine: &Engine) -> Result<Compiled> {
         let expanded = expand(graph, options)?;
         let mut search = Search::new(Target::Device(&self.handle), &expanded, options)?;
-        let built = search.configure(engine)?.map(|candidate| search.build(&self.handle, &candidate, &self.kernels));
-        Compiled::new(&self.handle, &expanded, built.transpose()?.flatten().ok_or_else(|| search.failure())?)
+        let built = search
+            .configure(engine)?
+            .map(|candidate| search.build(&self.handle, &candidate, &self.kernels));
+        Compiled::new(
+            &self.handle,
+            &expanded,
+            built.transpose()?.flatten().ok_or_else(|| search.failure())?,
+        )
     }
 
     fn cached(&self, graph: &Graph, options: &Options) -> Option<Result<Compiled>> {
         self.plans.lock().get(&(graph.clone(), options.clone())).cloned()
     }
 
-    fn keep(&self, graph: &Graph, options: &Options, chosen: Result<(Expanded<'_>, Built)>) -> Result<Compiled> {
-        let result = chosen.and_then(|(expanded, built)| Compiled::new(&self.handle, &expanded, built));
+    fn keep(
+        &self,
+        graph: &Graph,
+        options: &Options,
+        chosen: Result<(Expanded<'_>, Built)>,
+    ) -> Result<Compiled> {
+        let result =
+            chosen.and_then(|(expanded, built)| Compiled::new(&self.handle, &expanded, built));
         if result.as_ref().err().is_none_or(Error::is_unsupported) {
             // Dropping a plan waits for the stream, so it happens after the lock is released.
-            let _evicted = { self.plans.lock().push((graph.clone(), options.clone()), result.clone()) };
+            let _evicted =
+                { self.plans.lock().push((graph.clone(), options.clone()), result.clone()) };
         }
         result
     }
 
     /// From the store, or else by the heuristic or by tuning.
-    fn choose<'g>(&self, handle: &Handle, graph: &'g Graph, options: &Options) -> Result<(Expanded<'g>, Built)> {
+    fn choose<'g>(
+        &self,
+        handle: &Handle,
+        graph: &'g Graph,
+        options: &Options,
+    ) -> Result<(Expanded<'g>, Built)> {
         let expanded = expand(graph, options)?;
         let entry = Entry::of(handle, &expanded, options);
         if let Some(built) = entry.as_ref().and_then(|entry| entry.load(handle)) {
@@ -133,7 +164,9 @@ impl Planner {
         self.statistics.lock().planned += 1;
         let mut search = Search::new(Target::Device(handle), &expanded, options)?;
         let built = match options.tuning.filter(|_| tune::can_time(graph)) {
-            Some(tuning) => tune::fastest(handle, &mut search, &self.kernels, tuning, &self.statistics)?,
+            Some(tuning) => {
+                tune::fastest(handle, &mut search, &self.kernels, tuning, &self.statistics)?
+            }
             None => search.first(handle, &self.kernels)?,
         };
         tracing::debug!(engine = %built.engine, %graph, "planned");

@@ -16,14 +16,30 @@ pub(super) fn unsupported(graph: &Graph, reasons: &[String]) -> Error {
 }
 
 fn cures(graph: &Graph) -> Vec<String> {
-    let tensors = || graph.values.iter().filter(|value| matches!(value.storage, Storage::Input | Storage::Output) && value.indices.is_none());
+    let tensors = || {
+        graph.values.iter().filter(|value| {
+            matches!(value.storage, Storage::Input | Storage::Output) && value.indices.is_none()
+        })
+    };
     let named = |cure: &str, wrong: &dyn Fn(&ValueInfo) -> bool| {
-        let names: Vec<_> = tensors().filter(|value| value.spec.layout.len() > 1 && wrong(value)).map(|value| &*value.name).collect();
+        let names: Vec<_> = tensors()
+            .filter(|value| value.spec.layout.len() > 1 && wrong(value))
+            .map(|value| &*value.name)
+            .collect();
         (!names.is_empty()).then(|| format!("make `{}` {cure}", names.join("`, `")))
     };
     let any = |holds: fn(&Node) -> bool| graph.nodes.iter().any(holds);
     let (fused, spatial) = (graph.nodes.len() > 1, any(|node| node.op.is_spatial()));
-    let in_rows = any(|node| matches!(node.op, Op::Matmul | Op::Norm(_) | Op::NormBackward(_) | Op::Attention(..) | Op::AttentionBackward(..)));
+    let in_rows = any(|node| {
+        matches!(
+            node.op,
+            Op::Matmul
+                | Op::Norm(_)
+                | Op::NormBackward(_)
+                | Op::Attention(..)
+                | Op::AttentionBackward(..)
+        )
+    });
     let row_bytes = |value: &ValueInfo| {
         let layout = &value.spec.layout;
         let innermost = layout.outer_to_inner().into_iter().rfind(|&axis| layout.dims()[axis] > 1);
@@ -31,17 +47,28 @@ fn cures(graph: &Graph) -> Vec<String> {
     };
     let products = graph.nodes.iter().filter(|node| node.op.is_product()).count();
     let cures = [
-        cudnn_sys::cudnn().ok().and_then(|installation| installation.nvrtc().err()).map(ToString::to_string),
+        cudnn_sys::cudnn()
+            .ok()
+            .and_then(|installation| installation.nvrtc().err())
+            .map(ToString::to_string),
         named("NHWC (`Layout::channels_last`), which fusions need", &|value| {
-            (spatial || !in_rows) && value.spec.layout.rank() > 3 && !value.spec.layout.follows(Format::ChannelsLast)
+            (spatial || !in_rows)
+                && value.spec.layout.rank() > 3
+                && !value.spec.layout.follows(Format::ChannelsLast)
         }),
         named("packed, with no gaps", &|value| !value.spec.layout.is_dense()),
         named("16-byte aligned", &|value| value.spec.alignment < FULL_ALIGNMENT),
-        named("a multiple of 16 bytes in the innermost dim", &|value| row_bytes(value) % FULL_ALIGNMENT != 0),
-        named("f32 or narrower: only plain convolutions take f64", &|value| value.spec.data_type == DataType::F64),
+        named("a multiple of 16 bytes in the innermost dim", &|value| {
+            row_bytes(value) % FULL_ALIGNMENT != 0
+        }),
+        named("f32 or narrower: only plain convolutions take f64", &|value| {
+            value.spec.data_type == DataType::F64
+        }),
         (products > 1).then(|| "give each convolution or matmul a graph of its own".into()),
         (fused && products <= 1).then(|| "split the graph".into()),
-        Version::loaded().is_ok_and(|version| version < Version::new(9, 19, 0)).then(|| "cuDNN 9.19 or later".into()),
+        Version::loaded()
+            .is_ok_and(|version| version < Version::new(9, 19, 0))
+            .then(|| "cuDNN 9.19 or later".into()),
         Some("the one-call operations, which copy and split as needed".into()),
     ];
     cures.into_iter().flatten().collect()

@@ -30,16 +30,31 @@ pub(super) struct Entry {
 impl Entry {
     /// None without a store, or for a graph that cannot be lowered.
     pub fn of(handle: &Handle, expanded: &Expanded<'_>, options: &Options) -> Option<Self> {
-        Some(Self { directory: options.store.as_ref()?.join(DIRECTORY), key: key(handle, expanded, options).ok()? })
+        Some(Self {
+            directory: options.store.as_ref()?.join(DIRECTORY),
+            key: key(handle, expanded, options).ok()?,
+        })
     }
 
     pub fn load(&self, handle: &Handle) -> Option<Built> {
-        let built = self.read().and_then(|(engine, plan)| Built::restore(handle, &engine, &plan).map_err(io::Error::other));
-        built.inspect_err(|error| if error.kind() != io::ErrorKind::NotFound { self.warn("read", error) }).ok()
+        let built = self.read().and_then(|(engine, plan)| {
+            Built::restore(handle, &engine, &plan).map_err(io::Error::other)
+        });
+        built
+            .inspect_err(|error| {
+                if error.kind() != io::ErrorKind::NotFound {
+                    self.warn("read", error)
+                }
+            })
+            .ok()
     }
 
     pub fn save(&self, built: &Built) {
-        if let Err(error) = built.serialize().map_err(io::Error::other).and_then(|plan| self.write(&built.engine, &plan)) {
+        if let Err(error) = built
+            .serialize()
+            .map_err(io::Error::other)
+            .and_then(|plan| self.write(&built.engine, &plan))
+        {
             self.warn("write", &error);
         }
     }
@@ -49,7 +64,8 @@ impl Entry {
     }
 
     fn path(&self) -> PathBuf {
-        self.directory.join(self.key.iter().map(|byte| format!("{byte:02x}")).collect::<String>() + ".plan")
+        self.directory
+            .join(self.key.iter().map(|byte| format!("{byte:02x}")).collect::<String>() + ".plan")
     }
 
     fn checksum(&self, body: &[u8]) -> Key {
@@ -65,7 +81,9 @@ impl Entry {
         let mut bytes = Vec::new();
         File::open(self.path())?.take(MAX_BYTES as u64).read_to_end(&mut bytes)?;
         let parts = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
-        let (_, body) = parts.filter(|(checksum, body)| **checksum == self.checksum(body)).ok_or_else(|| io::Error::other("it is damaged, or not this plan"))?;
+        let (_, body) = parts
+            .filter(|(checksum, body)| **checksum == self.checksum(body))
+            .ok_or_else(|| io::Error::other("it is damaged, or not this plan"))?;
         let mut lines = body.splitn(2, |&byte| byte == b'\n');
         let engine = Engine::from_json(lines.next().unwrap_or_default())?;
         Ok((engine, lines.next().unwrap_or_default().to_vec()))
@@ -101,7 +119,8 @@ fn expect_private(directory: &Path) -> io::Result<()> {
 
 fn key(handle: &Handle, expanded: &Expanded<'_>, options: &Options) -> Result<Key> {
     let (device, cudnn) = (handle.device(), cudnn_sys::cudnn()?);
-    let ((major, minor), processors) = (device.compute_capability()?, device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?);
+    let ((major, minor), processors) =
+        (device.compute_capability()?, device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?);
     let context = format!(
         "cudnn={} cuda={} gpu={} sm={major}.{minor}x{processors} {}",
         Version::loaded()?,
@@ -109,7 +128,11 @@ fn key(handle: &Handle, expanded: &Expanded<'_>, options: &Options) -> Result<Ke
         device.name()?,
         options.fingerprint()
     );
-    Ok(Sha256::new().chain_update(lower(expanded, options)?.digest()).chain_update(context).finalize().into())
+    Ok(Sha256::new()
+        .chain_update(lower(expanded, options)?.digest())
+        .chain_update(context)
+        .finalize()
+        .into())
 }
 
 #[cfg(test)]
@@ -122,7 +145,12 @@ mod tests {
     fn stored() -> (tempfile::TempDir, Entry, Engine) {
         let root = tempfile::tempdir().unwrap();
         let entry = Entry { directory: root.path().join("store").join(DIRECTORY), key: [7; 32] };
-        let engine = Engine { index: 3, knobs: vec![(2, 9)], notes: vec![Note::TensorCore], workspace_size: 64 };
+        let engine = Engine {
+            index: 3,
+            knobs: vec![(2, 9)],
+            notes: vec![Note::TensorCore],
+            workspace_size: 64,
+        };
         entry.write(&engine, b"{\"plan\":\n1}").unwrap();
         (root, entry, engine)
     }
@@ -132,7 +160,10 @@ mod tests {
         let (_root, entry, engine) = stored();
         let body = b"{\"index\":3,\"knobs\":[[2,9]],\"notes\":[\"TensorCore\"],\"workspace_size\":64}\n{\"plan\":\n1}";
         let checksum = Sha256::digest([&[7; 32][..], body].concat());
-        expect_eq!(fs::read(entry.path()).unwrap(), [&b"cudnnxx plan 1\n"[..], &checksum, body].concat());
+        expect_eq!(
+            fs::read(entry.path()).unwrap(),
+            [&b"cudnnxx plan 1\n"[..], &checksum, body].concat()
+        );
         expect_eq!(entry.read().unwrap(), (engine, b"{\"plan\":\n1}".to_vec()));
     }
 
@@ -161,7 +192,9 @@ mod tests {
         std::thread::scope(|scope| {
             for byte in 0..4 {
                 let (entry, engine) = (&entry, &engine);
-                scope.spawn(move || (0..30).for_each(|_| entry.write(engine, &[byte; 20_000]).unwrap()));
+                scope.spawn(move || {
+                    (0..30).for_each(|_| entry.write(engine, &[byte; 20_000]).unwrap())
+                });
             }
             expect_true!((0..200).all(|_| entry.read().is_ok()));
         });

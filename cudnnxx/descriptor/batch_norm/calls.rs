@@ -48,9 +48,14 @@ fn shaped(route: &Route, name: &str, layout: &Layout) -> Result<Option<Slot>> {
 impl ForwardSlots {
     /// The route's operands, checked against the layouts of the parameters and the statistics.
     pub fn of(route: &Route, parameters: &Layout, statistics: &Layout) -> Result<Self> {
-        let ([x, y, scale], residual) = (route.operands(["x", "y", "scale"])?, route.optional("residual"));
+        let ([x, y, scale], residual) =
+            (route.operands(["x", "y", "scale"])?, route.optional("residual"));
         residual.iter().chain([&y]).try_for_each(|slot| slot.expect_dims(x.dims()))?;
-        let running = shaped(route, "running mean", statistics)?.zip(shaped(route, "running variance", statistics)?);
+        let running = shaped(route, "running mean", statistics)?.zip(shaped(
+            route,
+            "running variance",
+            statistics,
+        )?);
         Ok(Self {
             x,
             y,
@@ -80,7 +85,8 @@ impl ForwardSlots {
 impl BackwardSlots {
     /// As [`ForwardSlots::of`].
     pub fn of(route: &Route, parameters: &Layout, statistics: &Layout) -> Result<Self> {
-        let [x, dy, dx, scale, dscale, inv_std] = route.operands(["x", "dy", "dx", "scale", "dscale", "inv_std"])?;
+        let [x, dy, dx, scale, dscale, inv_std] =
+            route.operands(["x", "dy", "dx", "scale", "dscale", "inv_std"])?;
         [dy, dx].iter().try_for_each(|slot| slot.expect_dims(x.dims()))?;
         Ok(Self {
             x,
@@ -136,13 +142,19 @@ impl Stage<'_> {
 
 impl BatchNorm {
     fn format(&self, x: Slot) -> Format {
-        if self.mode == BatchNormMode::PerActivation { Format::RowMajor } else { x.layout().format() }
+        if self.mode == BatchNormMode::PerActivation {
+            Format::RowMajor
+        } else {
+            x.layout().format()
+        }
     }
 
     fn raw_mode(&self, stage: &Stage<'_>, training: bool) -> sys::cudnnBatchNormMode_t {
         match self.mode {
             BatchNormMode::PerActivation => sys::CUDNN_BATCHNORM_PER_ACTIVATION,
-            BatchNormMode::SpatialPersistent if training && stage.format == Format::ChannelsLast => {
+            BatchNormMode::SpatialPersistent
+                if training && stage.format == Format::ChannelsLast =>
+            {
                 sys::CUDNN_BATCHNORM_SPATIAL_PERSISTENT
             }
             _ => sys::CUDNN_BATCHNORM_SPATIAL,
@@ -160,7 +172,14 @@ fn reserve(
 ) -> Result<Slot> {
     // SAFETY: the descriptors are live or, where `ops` has no activation, null.
     let bytes = stage.handle.query_size(|handle, bytes| unsafe {
-        cudnn!(cudnnGetBatchNormalizationTrainingExReserveSpaceSize(handle, mode, ops, activation, x.as_raw(), bytes))
+        cudnn!(cudnnGetBatchNormalizationTrainingExReserveSpaceSize(
+            handle,
+            mode,
+            ops,
+            activation,
+            x.as_raw(),
+            bytes
+        ))
     })?;
     stage.scratch(DataType::U8, Layout::packed([bytes])?)
 }
@@ -174,21 +193,45 @@ impl Route {
             route.any_stage(norm.format(x), &|stage| {
                 let (x, y) = (stage.input(x)?, stage.output(y)?);
                 let scale = stage.parameter(scale, x)?;
-                let (bias, mean, variance) =
-                    (stage.bias_or_zeros(bias, scale)?, stage.parameter(mean, x)?, stage.parameter(variance, x)?);
+                let (bias, mean, variance) = (
+                    stage.bias_or_zeros(bias, scale)?,
+                    stage.parameter(mean, x)?,
+                    stage.parameter(variance, x)?,
+                );
                 let ((d, pd), mode) = (stage.describe_norm(x, scale)?, norm.raw_mode(stage, false));
-                let ([one, zero], epsilon) = (Factors::REPLACE.pointers(x.data_type()), norm.epsilon.get());
-                let pointers = [one, zero, x.at(), y.at(), scale.at(), bias.at(), mean.at(), variance.at()];
+                let ([one, zero], epsilon) =
+                    (Factors::REPLACE.pointers(x.data_type()), norm.epsilon.get());
+                let pointers =
+                    [one, zero, x.at(), y.at(), scale.at(), bias.at(), mean.at(), variance.at()];
                 // SAFETY: the descriptors describe the slots.
-                stage.try_call(pointers, 0, move |call, [one, zero, x, y, scale, bias, mean, variance]| unsafe {
-                    let (d, pd) = (d.as_raw(), pd.as_raw());
-                    cudnn!(cudnnBatchNormalizationForwardInference(
-                        call.handle, mode, one, zero, d, x, d, y, pd, scale, bias, mean, variance, epsilon
-                    ))
-                })
+                stage.try_call(
+                    pointers,
+                    0,
+                    move |call, [one, zero, x, y, scale, bias, mean, variance]| unsafe {
+                        let (d, pd) = (d.as_raw(), pd.as_raw());
+                        cudnn!(cudnnBatchNormalizationForwardInference(
+                            call.handle,
+                            mode,
+                            one,
+                            zero,
+                            d,
+                            x,
+                            d,
+                            y,
+                            pd,
+                            scale,
+                            bias,
+                            mean,
+                            variance,
+                            epsilon
+                        ))
+                    },
+                )
             })
         };
-        self.in_batches([x, y], &|route, slots| route.in_slices(slots, 0, MAX_INFERENCE_BATCH, &once))?;
+        self.in_batches([x, y], &|route, slots| {
+            route.in_slices(slots, 0, MAX_INFERENCE_BATCH, &once)
+        })?;
         self.activate(norm.activation, y, y, Factors::REPLACE)
     }
 
@@ -208,12 +251,17 @@ impl Route {
         };
         let separate = |route: &mut Self| {
             let plain = ForwardSlots { residual: None, ..slots };
-            route.any_stage(norm.format(x), &|stage| train(stage, norm, sys::CUDNN_BATCHNORM_OPS_BN, plain))?;
-            residual.map_or(Ok(()), |residual| route.transform(residual, y, Factors::ACCUMULATE))?;
+            route.any_stage(norm.format(x), &|stage| {
+                train(stage, norm, sys::CUDNN_BATCHNORM_OPS_BN, plain)
+            })?;
+            residual
+                .map_or(Ok(()), |residual| route.transform(residual, y, Factors::ACCUMULATE))?;
             route.activate(norm.activation, y, y, Factors::REPLACE)
         };
         match (norm.mode, norm.activation) {
-            (BatchNormMode::SpatialPersistent, Activation::Relu) => self.first_of(&[&fused, &separate]),
+            (BatchNormMode::SpatialPersistent, Activation::Relu) => {
+                self.first_of(&[&fused, &separate])
+            }
             _ => separate(self),
         }
     }
@@ -227,66 +275,195 @@ impl Route {
         }
         self.any_stage(norm.format(x), &|stage| {
             let ([x, dy], dx) = (stage.inputs([x, dy])?, stage.output(dx)?);
-            let (scale, mean, inv_std) = (stage.parameter(scale, x)?, stage.parameter(mean, x)?, stage.parameter(inv_std, x)?);
+            let (scale, mean, inv_std) = (
+                stage.parameter(scale, x)?,
+                stage.parameter(mean, x)?,
+                stage.parameter(inv_std, x)?,
+            );
             let dscale = stage.statistic(Some(dscale), scale, Factors::REPLACE)?;
             let dbias = stage.statistic(dbias, scale, Factors::REPLACE)?;
-            let ((d, pd), mode, ops) = (stage.describe_norm(x, scale)?, norm.raw_mode(stage, true), sys::CUDNN_BATCHNORM_OPS_BN);
+            let ((d, pd), mode, ops) = (
+                stage.describe_norm(x, scale)?,
+                norm.raw_mode(stage, true),
+                sys::CUDNN_BATCHNORM_OPS_BN,
+            );
             if !reserve(stage, mode, ops, ptr::null_mut(), &d)?.is_empty() {
-                return Err(stage.refusal("this kernel needs a reserve space from the forward pass"));
+                return Err(
+                    stage.refusal("this kernel needs a reserve space from the forward pass")
+                );
             }
             // SAFETY: the descriptors are live; those that `ops` does not use may be null.
             let workspace = stage.handle.query_size(|handle, bytes| unsafe {
                 let (d, pd, none) = (d.as_raw(), pd.as_raw(), ptr::null_mut());
-                cudnn!(cudnnGetBatchNormalizationBackwardExWorkspaceSize(handle, mode, ops, d, none, d, none, d, pd, ptr::null_mut(), bytes))
-            })?;
-            let ([one, zero], epsilon) = (Factors::REPLACE.pointers(x.data_type()), norm.epsilon.get());
-            let pointers = [one, zero, x.at(), dy.at(), dx.at(), scale.at(), dscale.at(), dbias.at(), mean.at(), inv_std.at()];
-            // SAFETY: the descriptors describe the slots; what `ops` does not use may be null.
-            stage.try_call(pointers, workspace, move |call, [one, zero, x, dy, dx, scale, dscale, dbias, mean, inv_std]| unsafe {
-                let (d, pd, (space, bytes)) = (d.as_raw(), pd.as_raw(), call.space());
-                let (none, null, activation) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-                cudnn!(cudnnBatchNormalizationBackwardEx(
-                    call.handle, mode, ops, one, zero, one, zero, d, x, none, null, d, dy, none, null, d, dx, pd,
-                    scale, null, dscale, dbias, epsilon, mean, inv_std, activation, space, bytes, null, 0
+                cudnn!(cudnnGetBatchNormalizationBackwardExWorkspaceSize(
+                    handle,
+                    mode,
+                    ops,
+                    d,
+                    none,
+                    d,
+                    none,
+                    d,
+                    pd,
+                    ptr::null_mut(),
+                    bytes
                 ))
-            })
+            })?;
+            let ([one, zero], epsilon) =
+                (Factors::REPLACE.pointers(x.data_type()), norm.epsilon.get());
+            let pointers = [
+                one,
+                zero,
+                x.at(),
+                dy.at(),
+                dx.at(),
+                scale.at(),
+                dscale.at(),
+                dbias.at(),
+                mean.at(),
+                inv_std.at(),
+            ];
+            // SAFETY: the descriptors describe the slots; what `ops` does not use may be null.
+            stage.try_call(
+                pointers,
+                workspace,
+                move |call, [one, zero, x, dy, dx, scale, dscale, dbias, mean, inv_std]| unsafe {
+                    let (d, pd, (space, bytes)) = (d.as_raw(), pd.as_raw(), call.space());
+                    let (none, null, activation) =
+                        (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+                    cudnn!(cudnnBatchNormalizationBackwardEx(
+                        call.handle,
+                        mode,
+                        ops,
+                        one,
+                        zero,
+                        one,
+                        zero,
+                        d,
+                        x,
+                        none,
+                        null,
+                        d,
+                        dy,
+                        none,
+                        null,
+                        d,
+                        dx,
+                        pd,
+                        scale,
+                        null,
+                        dscale,
+                        dbias,
+                        epsilon,
+                        mean,
+                        inv_std,
+                        activation,
+                        space,
+                        bytes,
+                        null,
+                        0
+                    ))
+                },
+            )
         })
     }
 }
 
-fn train(stage: &mut Stage<'_>, norm: &BatchNorm, ops: sys::cudnnBatchNormOps_t, slots: ForwardSlots) -> Result<()> {
-    let (x, z, y) = (stage.input(slots.x)?, stage.optional_input(slots.residual)?, stage.output(slots.y)?);
+fn train(
+    stage: &mut Stage<'_>,
+    norm: &BatchNorm,
+    ops: sys::cudnnBatchNormOps_t,
+    slots: ForwardSlots,
+) -> Result<()> {
+    let (x, z, y) =
+        (stage.input(slots.x)?, stage.optional_input(slots.residual)?, stage.output(slots.y)?);
     let scale = stage.parameter(slots.scale, x)?;
     let bias = stage.bias_or_zeros(slots.bias, scale)?;
     let mean = stage.statistic(slots.mean, scale, Factors::REPLACE)?;
     let inv_std = stage.statistic(slots.inv_std, scale, Factors::REPLACE)?;
-    let running_mean = stage.statistic(slots.running.map(|[mean, _]| mean), scale, Factors::Given)?;
-    let running_variance = stage.statistic(slots.running.map(|[_, variance]| variance), scale, Factors::Given)?;
+    let running_mean =
+        stage.statistic(slots.running.map(|[mean, _]| mean), scale, Factors::Given)?;
+    let running_variance =
+        stage.statistic(slots.running.map(|[_, variance]| variance), scale, Factors::Given)?;
 
     let ((d, pd), mode) = (stage.describe_norm(x, scale)?, norm.raw_mode(stage, true));
-    let relu = (ops != sys::CUDNN_BATCHNORM_OPS_BN).then(|| RawActivation::new(norm.activation)).transpose()?;
-    let raw = |relu: &Option<RawActivation>| relu.as_ref().map_or(ptr::null_mut(), RawActivation::as_raw);
+    let relu = (ops != sys::CUDNN_BATCHNORM_OPS_BN)
+        .then(|| RawActivation::new(norm.activation))
+        .transpose()?;
+    let raw =
+        |relu: &Option<RawActivation>| relu.as_ref().map_or(ptr::null_mut(), RawActivation::as_raw);
     let zd = move |d: &RawTensor| if z.is_some() { d.as_raw() } else { ptr::null_mut() };
     let reserve = reserve(stage, mode, ops, raw(&relu), &d)?;
     // SAFETY: the descriptors are live; those that `ops` does not use may be null.
     let workspace = stage.handle.query_size(|handle, bytes| unsafe {
         let (zd, d, pd, relu) = (zd(&d), d.as_raw(), pd.as_raw(), raw(&relu));
-        cudnn!(cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(handle, mode, ops, d, zd, d, pd, relu, bytes))
+        cudnn!(cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(
+            handle, mode, ops, d, zd, d, pd, relu, bytes
+        ))
     })?;
     let ([one, zero], epsilon) = (Factors::REPLACE.pointers(x.data_type()), norm.epsilon.get());
     let (compute, reserve_bytes) = (scale.data_type(), reserve.len());
     let pointers = [
-        one, zero, Pointer::scalar(0), x.at(), Pointer::to(z), y.at(), scale.at(), bias.at(), running_mean.at(),
-        running_variance.at(), mean.at(), inv_std.at(), reserve.at(),
+        one,
+        zero,
+        Pointer::scalar(0),
+        x.at(),
+        Pointer::to(z),
+        y.at(),
+        scale.at(),
+        bias.at(),
+        running_mean.at(),
+        running_variance.at(),
+        mean.at(),
+        inv_std.at(),
+        reserve.at(),
     ];
     // SAFETY: the descriptors describe the slots, and the momentum is a factor for their type.
     stage.try_call(pointers, workspace, move |call, at| unsafe {
-        let [one, zero, momentum, x, z, y, scale, bias, running_mean, running_variance, mean, inv_std, reserve] = at;
-        let (zd, d, pd, relu, (space, bytes)) = (zd(&d), d.as_raw(), pd.as_raw(), raw(&relu), call.space());
+        let [
+            one,
+            zero,
+            momentum,
+            x,
+            z,
+            y,
+            scale,
+            bias,
+            running_mean,
+            running_variance,
+            mean,
+            inv_std,
+            reserve,
+        ] = at;
+        let (zd, d, pd, relu, (space, bytes)) =
+            (zd(&d), d.as_raw(), pd.as_raw(), raw(&relu), call.space());
         let momentum = crate::element::read_factor(compute, momentum);
         cudnn!(cudnnBatchNormalizationForwardTrainingEx(
-            call.handle, mode, ops, one, zero, d, x, zd, z, d, y, pd, scale, bias, momentum, running_mean,
-            running_variance, epsilon, mean, inv_std, relu, space, bytes, reserve, reserve_bytes
+            call.handle,
+            mode,
+            ops,
+            one,
+            zero,
+            d,
+            x,
+            zd,
+            z,
+            d,
+            y,
+            pd,
+            scale,
+            bias,
+            momentum,
+            running_mean,
+            running_variance,
+            epsilon,
+            mean,
+            inv_std,
+            relu,
+            space,
+            bytes,
+            reserve,
+            reserve_bytes
         ))
     })
 }

@@ -3,8 +3,8 @@
 mod calls;
 mod tensors;
 
-pub use tensors::{Affine, NormGradients, Saved, Statistics};
 pub(crate) use calls::{BackwardSlots, ForwardSlots};
+pub use tensors::{Affine, NormGradients, Saved, Statistics};
 
 use super::route::{Factors, Route};
 use crate::error::ensure;
@@ -53,7 +53,9 @@ impl BatchNorm {
     pub fn parameter_layout(&self, x: &Layout) -> Result<Layout> {
         let per_channel = Norm::batch().epsilon(self.epsilon.get()).parameter_layout(x)?;
         match self.mode {
-            BatchNormMode::PerActivation => Layout::packed([1].iter().chain(&x.dims()[1..]).copied().collect::<Dims>()),
+            BatchNormMode::PerActivation => {
+                Layout::packed([1].iter().chain(&x.dims()[1..]).copied().collect::<Dims>())
+            }
             _ => Ok(per_channel),
         }
     }
@@ -93,7 +95,10 @@ impl BatchNorm {
     }
 
     /// The gradients of [`train`](Self::train). After a ReLU it needs the forward result `y`.
-    #[doc(alias = "cudnnBatchNormalizationBackwardEx", alias = "cudnnGetBatchNormalizationBackwardExWorkspaceSize")]
+    #[doc(
+        alias = "cudnnBatchNormalizationBackwardEx",
+        alias = "cudnnGetBatchNormalizationBackwardExWorkspaceSize"
+    )]
     #[allow(clippy::too_many_arguments)]
     pub fn backward<'a, T: Float>(
         &self,

@@ -53,14 +53,23 @@ impl<'a, S: Float> Statistics<'a, S> {
 
     /// For batch norm, also moves a running mean and variance towards the batch's mean and
     /// unbiased variance, by the fraction `momentum`.
-    pub fn running(self, mean: &'a mut dyn AsTensorMut<S>, variance: &'a mut dyn AsTensorMut<S>, momentum: f64) -> Self {
+    pub fn running(
+        self,
+        mean: &'a mut dyn AsTensorMut<S>,
+        variance: &'a mut dyn AsTensorMut<S>,
+        momentum: f64,
+    ) -> Self {
         Self { running: Some([mean, variance]), momentum, ..self }
     }
 
     /// The momentum becomes the launch's first scalar.
     pub(crate) fn lend(self, call: &mut Arguments<'a>) -> Result<()> {
         let momentum = self.momentum;
-        ensure!((0.0..=1.0).contains(&momentum), "norm", "the momentum {momentum} is not from 0 to 1");
+        ensure!(
+            (0.0..=1.0).contains(&momentum),
+            "norm",
+            "the momentum {momentum} is not from 0 to 1"
+        );
         call.optional_output("mean", self.mean)?.optional_output("inv_std", self.inv_std)?;
         if let Some([mean, variance]) = self.running {
             call.output("running mean", mean)?.output("running variance", variance)?;
@@ -105,6 +114,9 @@ pub struct NormGradients<'a, T: Float, P: Float> {
 
 impl<'a, T: Float, P: Float> NormGradients<'a, T, P> {
     pub(crate) fn lend(self, call: &mut Arguments<'a>) -> Result<()> {
-        call.output("dx", self.dx)?.output("dscale", self.dscale)?.optional_output("dbias", self.dbias).map(drop)
+        call.output("dx", self.dx)?
+            .output("dscale", self.dscale)?
+            .optional_output("dbias", self.dbias)
+            .map(drop)
     }
 }

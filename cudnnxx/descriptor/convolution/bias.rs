@@ -32,9 +32,21 @@ fn recipe(route: &mut Route, (): &()) -> Result<()> {
             let (yd, bd) = (stage.describe(dy)?, stage.describe(db)?);
             let [alpha, beta] = Factors::Given.pointers(dy.data_type());
             // SAFETY: the descriptors describe the slots.
-            stage.try_call([alpha, dy.at(), beta, db.at()], 0, move |call, [alpha, dy, beta, db]| unsafe {
-                cudnn!(cudnnConvolutionBackwardBias(call.handle, alpha, yd.as_raw(), dy, beta, bd.as_raw(), db))
-            })
+            stage.try_call(
+                [alpha, dy.at(), beta, db.at()],
+                0,
+                move |call, [alpha, dy, beta, db]| unsafe {
+                    cudnn!(cudnnConvolutionBackwardBias(
+                        call.handle,
+                        alpha,
+                        yd.as_raw(),
+                        dy,
+                        beta,
+                        bd.as_raw(),
+                        db
+                    ))
+                },
+            )
         })
     };
     route.first_of(&[&own_call, &|route| route.reduce(Reduction::Sum, dy, db, Factors::Given)])

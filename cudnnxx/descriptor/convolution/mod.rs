@@ -58,7 +58,11 @@ impl RawConvolution {
         if rank == 1 {
             return Self::new(&conv.lifted(), 2, data_type, math);
         }
-        let math = if math == MathType::Tf32 && !crate::errata::tf32_works(rank + 2)? { MathType::Exact } else { math };
+        let math = if math == MathType::Tf32 && !crate::errata::tf32_works(rank + 2)? {
+            MathType::Exact
+        } else {
+            math
+        };
         let padding = narrow_all(OPERATION, conv.window.symmetric_padding(OPERATION, rank)?)?;
         let stride = narrow_all(OPERATION, conv.window.stride.get(rank))?;
         let dilation = narrow_all(OPERATION, conv.window.dilation.get(rank))?;

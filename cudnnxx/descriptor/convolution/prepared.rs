@@ -69,7 +69,8 @@ impl<T: Float> PreparedConvolution<T> {
 
     /// Uses another algorithm, if cuDNN supports it for these layouts.
     pub fn set_algorithm(&mut self, algorithm: Algorithm) -> Result<()> {
-        self.kernel = staged(&self.handle, self.problem.kernel(&self.handle, algorithm)?, &self.specs)?;
+        self.kernel =
+            staged(&self.handle, self.problem.kernel(&self.handle, algorithm)?, &self.specs)?;
         self.algorithm = algorithm;
         Ok(())
     }

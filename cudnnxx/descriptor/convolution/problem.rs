@@ -9,8 +9,8 @@ use cudnn_sys as sys;
 
 use super::{Algorithm, Candidate, MathType, RawConvolution};
 use crate::descriptor::filter::RawFilter;
-use crate::descriptor::tensor::RawTensor;
 use crate::descriptor::route::{Factors, Route};
+use crate::descriptor::tensor::RawTensor;
 use crate::errata;
 use crate::ffi::cudnn;
 use crate::kernel::{Kernel, Port};
@@ -196,7 +196,9 @@ impl Problem {
         if self.is_empty() {
             // A sum of no terms is zero.
             let ports = self.direction.names().into_iter().zip(ports);
-            return Route::build(handle, operation, ports, 2, &mut |route| route.blend_zero(route.slots[2], Factors::Given));
+            return Route::build(handle, operation, ports, 2, &mut |route| {
+                route.blend_zero(route.slots[2], Factors::Given)
+            });
         }
         let problem = self.clone();
         Ok(Kernel::new(

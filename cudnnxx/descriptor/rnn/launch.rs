@@ -64,18 +64,40 @@ struct Pass {
 }
 
 impl Pass {
-    fn new(network: &Arc<Network>, sequences: &Sequences, mode: sys::cudnnForwardMode_t) -> Result<Arc<Self>> {
-        let (Network { rnn, data_type, handle, .. }, batch) = (&**network, sequences.lengths().len());
+    fn new(
+        network: &Arc<Network>,
+        sequences: &Sequences,
+        mode: sys::cudnnForwardMode_t,
+    ) -> Result<Arc<Self>> {
+        let (Network { rnn, data_type, handle, .. }, batch) =
+            (&**network, sequences.lengths().len());
         if let Algorithm::PersistDynamic { batch: built } = rnn.algorithm {
-            ensure!(batch == built, OPERATION, "it was compiled for {built} sequences, not {batch}");
+            ensure!(
+                batch == built,
+                OPERATION,
+                "it was compiled for {built} sequences, not {batch}"
+            );
         }
-        let describe = |features| if batch > 0 { sequences.describe(*data_type, features) } else { RawSequences::create() };
+        let describe = |features| {
+            if batch > 0 {
+                sequences.describe(*data_type, features)
+            } else {
+                RawSequences::create()
+            }
+        };
         let (x, y) = (describe(rnn.input_size)?, describe(rnn.output_size())?);
         let (mut workspace, mut reserve) = (0, 0);
         if batch > 0 {
             // SAFETY: the descriptors are set, and the pointers are to locals.
             workspace = handle.query_size(|handle, bytes| unsafe {
-                cudnn!(cudnnGetRNNTempSpaceSizes(handle, network.raw.as_raw(), mode, x.as_raw(), bytes, &mut reserve))
+                cudnn!(cudnnGetRNNTempSpaceSizes(
+                    handle,
+                    network.raw.as_raw(),
+                    mode,
+                    x.as_raw(),
+                    bytes,
+                    &mut reserve
+                ))
             })?;
         }
         Ok(Arc::new(Self {
@@ -95,9 +117,14 @@ impl Pass {
     fn call<'a>(&'a self, reserve: &'a Tensor<u8>) -> Result<Arguments<'a>> {
         // Otherwise the reserve space would be read before it is written, or twice.
         let together = capture::current() == self.recording;
-        ensure!(together, OPERATION, "the backward passes must be recorded with the forward pass, or none of them");
+        ensure!(
+            together,
+            OPERATION,
+            "the backward passes must be recorded with the forward pass, or none of them"
+        );
         let mut call = self.network.handle.call(OPERATION);
-        call.input("lengths", &*self.sequences.on_device)?.lent("reserve", |lend, name| lend.state(name, reserve))?;
+        call.input("lengths", &*self.sequences.on_device)?
+            .lent("reserve", |lend, name| lend.state(name, reserve))?;
         self.network.dropout.lend(&mut call)?;
         Ok(call)
     }
@@ -109,7 +136,9 @@ impl Pass {
             "y" | "dy" => slot.expect_dims(self.sequences.layout(rnn.output_size())?.dims()),
             "weights" | "dweights" => slot.expect_dims(&[self.network.weight_count()]),
             "hx" | "hy" | "dhx" | "dhy" => slot.expect_dims(&rnn.hidden_dims(batch)),
-            "cx" | "cy" | "dcx" | "dcy" if rnn.cell != Cell::Lstm => Err(slot.mismatch("none: only an LSTM has a cell state")),
+            "cx" | "cy" | "dcx" | "dcy" if rnn.cell != Cell::Lstm => {
+                Err(slot.mismatch("none: only an LSTM has a cell state"))
+            }
             "cx" | "cy" | "dcx" | "dcy" => slot.expect_dims(&rnn.cell_dims(batch)),
             _ => Ok(()),
         }
@@ -191,14 +220,40 @@ impl<T: Float> RnnDescriptor<T> {
         let names = ["lengths", "x", "y", "hx", "hy", "cx", "cy", "weights", "reserve"];
         // SAFETY: every tensor was checked against the descriptors, which have the same lengths
         // as the device; states may be null.
-        call.run_once(&mut |route| pass.add(route, names, |pass, call, [lengths, x, y, hx, hy, cx, cy, weights, reserve]| unsafe {
-            let ([xd, yd], [hd, cd], (space, bytes)) = (pass.sequences(), pass.states(), call.space());
-            let (rnn, weight_bytes) = (pass.network.raw.as_raw(), pass.network.weight_bytes);
-            cudnn!(cudnnRNNForward(
-                call.handle, rnn, mode(TRAINING), lengths.cast(), xd, x, yd, y, hd, hx, hy, cd, cx, cy, weight_bytes,
-                weights, bytes, space, pass.reserve, reserve
-            ))
-        }))?;
+        call.run_once(&mut |route| {
+            pass.add(
+                route,
+                names,
+                |pass, call, [lengths, x, y, hx, hy, cx, cy, weights, reserve]| unsafe {
+                    let ([xd, yd], [hd, cd], (space, bytes)) =
+                        (pass.sequences(), pass.states(), call.space());
+                    let (rnn, weight_bytes) =
+                        (pass.network.raw.as_raw(), pass.network.weight_bytes);
+                    cudnn!(cudnnRNNForward(
+                        call.handle,
+                        rnn,
+                        mode(TRAINING),
+                        lengths.cast(),
+                        xd,
+                        x,
+                        yd,
+                        y,
+                        hd,
+                        hx,
+                        hy,
+                        cd,
+                        cx,
+                        cy,
+                        weight_bytes,
+                        weights,
+                        bytes,
+                        space,
+                        pass.reserve,
+                        reserve
+                    ))
+                },
+            )
+        })?;
         drop(call);
         Ok(Tape { pass, reserve, _element: PhantomData })
     }
@@ -249,20 +304,47 @@ impl<T: Float> Tape<T> {
         dfirst: StateMut<'_, T>,
     ) -> Result<WeightTape<T>> {
         let mut call = self.pass.call(&self.reserve)?;
-        first.lend(["hx", "cx"], call.input("weights", weights)?.input("y", y)?.input("dy", dy)?)?;
+        first
+            .lend(["hx", "cx"], call.input("weights", weights)?.input("y", y)?.input("dy", dy)?)?;
         dlast.lend(["dhy", "dcy"], call.output("dx", dx)?)?;
         call.optional_output("dhx", dfirst.hidden)?.optional_output("dcx", dfirst.cell)?;
-        let names = ["lengths", "y", "dy", "dx", "hx", "dhy", "dhx", "cx", "dcy", "dcx", "weights", "reserve"];
+        let names = [
+            "lengths", "y", "dy", "dx", "hx", "dhy", "dhx", "cx", "dcy", "dcx", "weights",
+            "reserve",
+        ];
         // SAFETY: as in the forward pass, which filled the reserve space for these descriptors.
-        call.run_once(&mut |route| self.pass.add(route, names, |pass, call, at| unsafe {
-            let [lengths, y, dy, dx, hx, dhy, dhx, cx, dcy, dcx, weights, reserve] = at;
-            let ([xd, yd], [hd, cd], (space, bytes)) = (pass.sequences(), pass.states(), call.space());
-            let (rnn, weight_bytes) = (pass.network.raw.as_raw(), pass.network.weight_bytes);
-            cudnn!(cudnnRNNBackwardData_v8(
-                call.handle, rnn, lengths.cast(), yd, y, dy, xd, dx, hd, hx, dhy, dhx, cd, cx, dcy, dcx, weight_bytes,
-                weights, bytes, space, pass.reserve, reserve
-            ))
-        }))?;
+        call.run_once(&mut |route| {
+            self.pass.add(route, names, |pass, call, at| unsafe {
+                let [lengths, y, dy, dx, hx, dhy, dhx, cx, dcy, dcx, weights, reserve] = at;
+                let ([xd, yd], [hd, cd], (space, bytes)) =
+                    (pass.sequences(), pass.states(), call.space());
+                let (rnn, weight_bytes) = (pass.network.raw.as_raw(), pass.network.weight_bytes);
+                cudnn!(cudnnRNNBackwardData_v8(
+                    call.handle,
+                    rnn,
+                    lengths.cast(),
+                    yd,
+                    y,
+                    dy,
+                    xd,
+                    dx,
+                    hd,
+                    hx,
+                    dhy,
+                    dhx,
+                    cd,
+                    cx,
+                    dcy,
+                    dcx,
+                    weight_bytes,
+                    weights,
+                    bytes,
+                    space,
+                    pass.reserve,
+                    reserve
+                ))
+            })
+        })?;
         drop(call);
         Ok(WeightTape(self))
     }
@@ -281,16 +363,34 @@ impl<T: Float> WeightTape<T> {
     ) -> Result<()> {
         let Tape { pass, reserve, .. } = &self.0;
         let mut call = pass.call(reserve)?;
-        first.lend(["hx", "cx"], call.input("x", x)?.input("y", y)?.output("dweights", dweights)?)?;
+        first
+            .lend(["hx", "cx"], call.input("x", x)?.input("y", y)?.output("dweights", dweights)?)?;
         let names = ["lengths", "x", "hx", "y", "dweights", "reserve"];
         // SAFETY: as in the two passes before, which filled the reserve space for these descriptors.
-        call.run_once(&mut |route| pass.add(route, names, |pass, call, [lengths, x, hx, y, dweights, reserve]| unsafe {
-            let ([xd, yd], [hd, _], (space, bytes)) = (pass.sequences(), pass.states(), call.space());
-            let (rnn, weight_bytes) = (pass.network.raw.as_raw(), pass.network.weight_bytes);
-            cudnn!(cudnnRNNBackwardWeights_v8(
-                call.handle, rnn, sys::CUDNN_WGRAD_MODE_ADD, lengths.cast(), xd, x, hd, hx, yd, y, weight_bytes, dweights,
-                bytes, space, pass.reserve, reserve
-            ))
-        }))
+        call.run_once(&mut |route| {
+            pass.add(route, names, |pass, call, [lengths, x, hx, y, dweights, reserve]| unsafe {
+                let ([xd, yd], [hd, _], (space, bytes)) =
+                    (pass.sequences(), pass.states(), call.space());
+                let (rnn, weight_bytes) = (pass.network.raw.as_raw(), pass.network.weight_bytes);
+                cudnn!(cudnnRNNBackwardWeights_v8(
+                    call.handle,
+                    rnn,
+                    sys::CUDNN_WGRAD_MODE_ADD,
+                    lengths.cast(),
+                    xd,
+                    x,
+                    hd,
+                    hx,
+                    yd,
+                    y,
+                    weight_bytes,
+                    dweights,
+                    bytes,
+                    space,
+                    pass.reserve,
+                    reserve
+                ))
+            })
+        })
     }
 }

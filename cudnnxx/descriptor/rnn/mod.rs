@@ -83,20 +83,37 @@ impl Network {
             BiasMode::Recurrent => sys::CUDNN_RNN_SINGLE_REC_BIAS,
             BiasMode::Both => sys::CUDNN_RNN_DOUBLE_BIAS,
         };
-        let directions = if rnn.bidirectional { sys::CUDNN_BIDIRECTIONAL } else { sys::CUDNN_UNIDIRECTIONAL };
+        let directions =
+            if rnn.bidirectional { sys::CUDNN_BIDIRECTIONAL } else { sys::CUDNN_UNIDIRECTIONAL };
         let input = if rnn.skip_input { sys::CUDNN_SKIP_INPUT } else { sys::CUDNN_LINEAR_INPUT };
         let padded = match rnn.algorithm {
             Algorithm::Standard => sys::CUDNN_RNN_PADDED_IO_ENABLED,
             _ => sys::CUDNN_RNN_PADDED_IO_DISABLED,
         };
-        let sizes = narrow_all(OPERATION, &[rnn.input_size, rnn.hidden_size, rnn.state_size(), rnn.layers])?;
+        let sizes = narrow_all(
+            OPERATION,
+            &[rnn.input_size, rnn.hidden_size, rnn.state_size(), rnn.layers],
+        )?;
         let (stored, compute) = (raw_data_type(data_type), raw_data_type(data_type.accumulator()));
         let math = rnn.math_type.raw(data_type);
         // SAFETY: the descriptors are live, and the network keeps that of the dropout.
         let raw = Owned::with(|raw| unsafe {
             cudnn!(cudnnSetRNNDescriptor_v8(
-                raw, algorithm, cell, bias, directions, input, stored, compute, math, sizes[0], sizes[1], sizes[2],
-                sizes[3], dropout.raw.as_raw(), padded
+                raw,
+                algorithm,
+                cell,
+                bias,
+                directions,
+                input,
+                stored,
+                compute,
+                math,
+                sizes[0],
+                sizes[1],
+                sizes[2],
+                sizes[3],
+                dropout.raw.as_raw(),
+                padded
             ))?;
             if let Some((low, high)) = rnn.clip {
                 cudnn!(cudnnRNNSetClip_v9(raw, sys::CUDNN_RNN_CLIP_MINMAX, low, high))?;
@@ -108,7 +125,9 @@ impl Network {
             Ok(())
         })?;
         // SAFETY: the descriptor is set, and the pointer is to a local.
-        let weight_bytes = handle.query_size(|handle, bytes| unsafe { cudnn!(cudnnGetRNNWeightSpaceSize(handle, raw.as_raw(), bytes)) })?;
+        let weight_bytes = handle.query_size(|handle, bytes| unsafe {
+            cudnn!(cudnnGetRNNWeightSpaceSize(handle, raw.as_raw(), bytes))
+        })?;
         Ok(Self { raw, dropout, handle: handle.clone(), rnn: *rnn, data_type, weight_bytes })
     }
 
@@ -119,7 +138,11 @@ impl Network {
     /// Where the matrix and the bias of `part` are among the weights, if they exist.
     fn locate(&self, layer: usize, part: Part) -> Result<[Option<(usize, Layout)>; 2]> {
         let (gates, layers) = (self.rnn.cell.gates(), self.rnn.hidden_dims(0)[0]);
-        ensure!(layer < layers, OPERATION, "there is no layer {layer}; counting directions, there are {layers}");
+        ensure!(
+            layer < layers,
+            OPERATION,
+            "there is no layer {layer}; counting directions, there are {layers}"
+        );
         let id = match part {
             Part::Input(gate) if gate < gates => gate,
             Part::Recurrent(gate) if gate < gates => gates + gate,
@@ -127,27 +150,46 @@ impl Network {
             _ => return Ok([None; 2]),
         };
         let (layer, id) = (narrow(OPERATION, layer)?, narrow(OPERATION, id)?);
-        let (matrix, bias, mut places) = (RawTensor::create()?, RawTensor::create()?, [ptr::null_mut(); 2]);
+        let (matrix, bias, mut places) =
+            (RawTensor::create()?, RawTensor::create()?, [ptr::null_mut(); 2]);
         // cuDNN only adds offsets to this address.
         let base = ptr::without_provenance::<std::ffi::c_void>(1 << 20);
         // SAFETY: the descriptors are live, and the pointers that cuDNN writes through are to locals.
         self.handle.with_raw(|handle| unsafe {
             let [matrix_at, bias_at] = &mut places;
             cudnn!(cudnnGetRNNWeightParams(
-                handle, self.raw.as_raw(), layer, self.weight_bytes, base, id, matrix.as_raw(), matrix_at, bias.as_raw(), bias_at
+                handle,
+                self.raw.as_raw(),
+                layer,
+                self.weight_bytes,
+                base,
+                id,
+                matrix.as_raw(),
+                matrix_at,
+                bias.as_raw(),
+                bias_at
             ))
         })?;
-        let found = |descriptor: &RawTensor, place: *mut std::ffi::c_void, rank: usize| -> Result<_> {
-            let Some(bytes) = place.addr().checked_sub(base.addr()) else { return Ok(None) };
-            let (mut data_type, mut count, mut dims, mut strides) = (sys::CUDNN_DATA_FLOAT, 0, [0; 3], [0; 3]);
-            // SAFETY: the arrays have room for the three dims that are asked for.
-            unsafe {
-                let (dims, strides) = (dims.as_mut_ptr(), strides.as_mut_ptr());
-                cudnn!(cudnnGetTensorNdDescriptor(descriptor.as_raw(), 3, &mut data_type, &mut count, dims, strides))
-            }?;
-            let layout = Layout::packed(&[widen(dims[1])?, widen(dims[2])?][..rank])?;
-            Ok(Some((bytes / self.data_type.size(), layout)))
-        };
+        let found =
+            |descriptor: &RawTensor, place: *mut std::ffi::c_void, rank: usize| -> Result<_> {
+                let Some(bytes) = place.addr().checked_sub(base.addr()) else { return Ok(None) };
+                let (mut data_type, mut count, mut dims, mut strides) =
+                    (sys::CUDNN_DATA_FLOAT, 0, [0; 3], [0; 3]);
+                // SAFETY: the arrays have room for the three dims that are asked for.
+                unsafe {
+                    let (dims, strides) = (dims.as_mut_ptr(), strides.as_mut_ptr());
+                    cudnn!(cudnnGetTensorNdDescriptor(
+                        descriptor.as_raw(),
+                        3,
+                        &mut data_type,
+                        &mut count,
+                        dims,
+                        strides
+                    ))
+                }?;
+                let layout = Layout::packed(&[widen(dims[1])?, widen(dims[2])?][..rank])?;
+                Ok(Some((bytes / self.data_type.size(), layout)))
+            };
         Ok([found(&matrix, places[0], 2)?, found(&bias, places[1], 1)?])
     }
 }
@@ -163,14 +205,41 @@ impl Drop for Network {
 
 fn check(rnn: &Rnn) -> Result<()> {
     let &Rnn { cell, input_size, hidden_size, projection, layers, clip, .. } = rnn;
-    ensure!(input_size > 0 && hidden_size > 0, OPERATION, "the input and hidden sizes must be at least 1");
-    ensure!((1..=MAX_LAYERS).contains(&layers), OPERATION, "there must be 1 to {MAX_LAYERS} layers, not {layers}");
+    ensure!(
+        input_size > 0 && hidden_size > 0,
+        OPERATION,
+        "the input and hidden sizes must be at least 1"
+    );
+    ensure!(
+        (1..=MAX_LAYERS).contains(&layers),
+        OPERATION,
+        "there must be 1 to {MAX_LAYERS} layers, not {layers}"
+    );
     let gates = hidden_size.saturating_mul(cell.gates());
-    narrow::<i32>(OPERATION, gates.saturating_mul(input_size.max(hidden_size).max(rnn.output_size())))?;
-    ensure!(cell == Cell::Lstm || (projection.is_none() && clip.is_none()), OPERATION, "only an LSTM has a projection or clipping");
-    ensure!(projection.is_none_or(|size| (1..hidden_size).contains(&size)), OPERATION, "the projection must be from 1 to below the hidden size");
-    ensure!(clip.is_none_or(|(low, high)| low <= high), OPERATION, "the bounds of clipping are out of order");
-    ensure!(!rnn.skip_input || input_size == hidden_size, OPERATION, "`skip_input` needs equal input and hidden sizes");
+    narrow::<i32>(
+        OPERATION,
+        gates.saturating_mul(input_size.max(hidden_size).max(rnn.output_size())),
+    )?;
+    ensure!(
+        cell == Cell::Lstm || (projection.is_none() && clip.is_none()),
+        OPERATION,
+        "only an LSTM has a projection or clipping"
+    );
+    ensure!(
+        projection.is_none_or(|size| (1..hidden_size).contains(&size)),
+        OPERATION,
+        "the projection must be from 1 to below the hidden size"
+    );
+    ensure!(
+        clip.is_none_or(|(low, high)| low <= high),
+        OPERATION,
+        "the bounds of clipping are out of order"
+    );
+    ensure!(
+        !rnn.skip_input || input_size == hidden_size,
+        OPERATION,
+        "`skip_input` needs equal input and hidden sizes"
+    );
     Ok(())
 }
 
@@ -183,10 +252,17 @@ pub struct RnnDescriptor<T> {
 
 impl<T: Float> RnnDescriptor<T> {
     /// Describes `rnn`.
-    #[doc(alias = "cudnnCreateRNNDescriptor", alias = "cudnnDestroyRNNDescriptor", alias = "cudnnSetRNNDescriptor_v8")]
+    #[doc(
+        alias = "cudnnCreateRNNDescriptor",
+        alias = "cudnnDestroyRNNDescriptor",
+        alias = "cudnnSetRNNDescriptor_v8"
+    )]
     #[doc(alias = "cudnnRNNSetClip_v9", alias = "cudnnBuildRNNDynamic")]
     pub fn new(handle: &Handle, rnn: &Rnn) -> Result<Self> {
-        Ok(Self { network: Arc::new(Network::new(handle, rnn, T::DATA_TYPE)?), _element: PhantomData })
+        Ok(Self {
+            network: Arc::new(Network::new(handle, rnn, T::DATA_TYPE)?),
+            _element: PhantomData,
+        })
     }
 
     /// The settings.
@@ -204,13 +280,31 @@ impl<T: Float> RnnDescriptor<T> {
     /// Narrows `weights`, or a view of them, to one matrix of `[outputs, inputs]`. If the network is
     /// bidirectional, layer `2 * i` is the forward half of its layer `i`, and the next the backward.
     #[doc(alias = "cudnnGetRNNWeightParams")]
-    pub fn matrix<M: Memory<T>>(&self, weights: Tensor<T, M>, layer: usize, part: Part) -> Result<Tensor<T, M>> {
-        self.narrow(weights, self.network.locate(layer, part)?[0], format_args!("matrix for {part:?} in layer {layer}"))
+    pub fn matrix<M: Memory<T>>(
+        &self,
+        weights: Tensor<T, M>,
+        layer: usize,
+        part: Part,
+    ) -> Result<Tensor<T, M>> {
+        self.narrow(
+            weights,
+            self.network.locate(layer, part)?[0],
+            format_args!("matrix for {part:?} in layer {layer}"),
+        )
     }
 
     /// Like [`matrix`](Self::matrix), for a bias.
-    pub fn bias<M: Memory<T>>(&self, weights: Tensor<T, M>, layer: usize, part: Part) -> Result<Tensor<T, M>> {
-        self.narrow(weights, self.network.locate(layer, part)?[1], format_args!("bias for {part:?} in layer {layer}"))
+    pub fn bias<M: Memory<T>>(
+        &self,
+        weights: Tensor<T, M>,
+        layer: usize,
+        part: Part,
+    ) -> Result<Tensor<T, M>> {
+        self.narrow(
+            weights,
+            self.network.locate(layer, part)?[1],
+            format_args!("bias for {part:?} in layer {layer}"),
+        )
     }
 
     fn narrow<M: Memory<T>>(
@@ -219,8 +313,14 @@ impl<T: Float> RnnDescriptor<T> {
         place: Option<(usize, Layout)>,
         what: fmt::Arguments<'_>,
     ) -> Result<Tensor<T, M>> {
-        crate::layout::expect_dims(OPERATION, "weights", weights.layout(), &[self.network.weight_count()])?;
-        let (start, layout) = place.ok_or_else(|| Error::invalid(OPERATION, format_args!("there is no {what}")))?;
+        crate::layout::expect_dims(
+            OPERATION,
+            "weights",
+            weights.layout(),
+            &[self.network.weight_count()],
+        )?;
+        let (start, layout) =
+            place.ok_or_else(|| Error::invalid(OPERATION, format_args!("there is no {what}")))?;
         weights.narrow(0, start..start + layout.len())?.reshape(layout.dims())
     }
 

@@ -41,28 +41,52 @@ pub struct Sequences {
 
 impl Sequences {
     /// Padded to `[steps, batch, features]`. Blocks.
-    pub fn time_major(stream: &impl AsRef<Stream>, steps: usize, lengths: &[usize]) -> Result<Self> {
+    pub fn time_major(
+        stream: &impl AsRef<Stream>,
+        steps: usize,
+        lengths: &[usize],
+    ) -> Result<Self> {
         Self::new(stream.as_ref(), Order::TimeMajor, steps, lengths)
     }
 
     /// Padded to `[batch, steps, features]`. Blocks.
-    pub fn batch_major(stream: &impl AsRef<Stream>, steps: usize, lengths: &[usize]) -> Result<Self> {
+    pub fn batch_major(
+        stream: &impl AsRef<Stream>,
+        steps: usize,
+        lengths: &[usize],
+    ) -> Result<Self> {
         Self::new(stream.as_ref(), Order::BatchMajor, steps, lengths)
     }
 
     /// `[all steps, features]`: every sequence's first step, then every second step, and so on,
     /// as in PyTorch's `PackedSequence`. The longest sequence comes first. Blocks.
     pub fn packed(stream: &impl AsRef<Stream>, lengths: &[usize]) -> Result<Self> {
-        ensure!(lengths.is_sorted_by(|a, b| a >= b), OPERATION, "packed sequences must go from longest to shortest");
+        ensure!(
+            lengths.is_sorted_by(|a, b| a >= b),
+            OPERATION,
+            "packed sequences must go from longest to shortest"
+        );
         Self::new(stream.as_ref(), Order::Packed, lengths.first().copied().unwrap_or(0), lengths)
     }
 
     fn new(stream: &Stream, order: Order, steps: usize, lengths: &[usize]) -> Result<Self> {
-        ensure!(steps <= MAX_STEPS, OPERATION, "{steps} steps are past cuDNN's limit of {MAX_STEPS}");
+        ensure!(
+            steps <= MAX_STEPS,
+            OPERATION,
+            "{steps} steps are past cuDNN's limit of {MAX_STEPS}"
+        );
         for (number, length) in lengths.iter().enumerate() {
-            ensure!((1..=steps).contains(length), OPERATION, "sequence {number} has {length} steps, not 1 to {steps}");
+            ensure!(
+                (1..=steps).contains(length),
+                OPERATION,
+                "sequence {number} has {length} steps, not 1 to {steps}"
+            );
         }
-        let on_device = Tensor::from_host(stream, Layout::packed([lengths.len()])?, &narrow_all(OPERATION, lengths)?)?;
+        let on_device = Tensor::from_host(
+            stream,
+            Layout::packed([lengths.len()])?,
+            &narrow_all(OPERATION, lengths)?,
+        )?;
         Ok(Self { order, steps, lengths: lengths.into(), on_device: Arc::new(on_device) })
     }
 
@@ -93,11 +117,24 @@ impl Sequences {
         };
         narrow::<i32>(OPERATION, self.layout(features)?.len())?;
         let sizes = narrow_all(OPERATION, &[self.steps, self.lengths.len(), features])?;
-        let (lengths, data_type, zero) = (narrow_all(OPERATION, &self.lengths)?, raw_data_type(data_type), HostScalar::default());
+        let (lengths, data_type, zero) = (
+            narrow_all(OPERATION, &self.lengths)?,
+            raw_data_type(data_type),
+            HostScalar::default(),
+        );
         // SAFETY: there is a length for each sequence, and cuDNN copies them and the fill.
         RawSequences::with(|raw| unsafe {
             let fill = zero.as_ptr().cast_mut();
-            cudnn!(cudnnSetRNNDataDescriptor(raw, data_type, order, sizes[0], sizes[1], sizes[2], lengths.as_ptr(), fill))
+            cudnn!(cudnnSetRNNDataDescriptor(
+                raw,
+                data_type,
+                order,
+                sizes[0],
+                sizes[1],
+                sizes[2],
+                lengths.as_ptr(),
+                fill
+            ))
         })
     }
 }

@@ -42,7 +42,11 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline]
-    pub fn input<T: Element>(&mut self, name: &'static str, tensor: &'a dyn AsTensor<T>) -> Result<&mut Self> {
+    pub fn input<T: Element>(
+        &mut self,
+        name: &'static str,
+        tensor: &'a dyn AsTensor<T>,
+    ) -> Result<&mut Self> {
         self.lent(name, |lend, name| lend.input(name, tensor))
     }
 

@@ -12,8 +12,9 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 pub(crate) use arguments::Arguments;
-pub(crate) use slot::{Factors, Pointer, Slot};
+pub(crate) use slices::needs_slices;
 use slot::Place;
+pub(crate) use slot::{Factors, Pointer, Slot};
 pub(crate) use stage::{Stage, staged};
 
 use crate::cuda::{Allocation, DeviceBuffer};
@@ -39,7 +40,7 @@ pub(crate) struct Route {
     /// A slot for each port.
     pub slots: Vec<Slot>,
     steps: Vec<Step>,
-constants: Vec<DeviceBuffer<u8>>,
+    constants: Vec<DeviceBuffer<u8>>,
     /// The bytes of scratch that are in use.
     scratch: usize,
     /// The most that `scratch` has been.
@@ -61,15 +62,23 @@ impl Route {
         let (slots, ports): (Vec<_>, Vec<_>) = (ports.into_iter().enumerate())
             .map(|(position, (name, port))| (Slot::of_port(name, position, port), port))
             .unzip();
-        let mut route =
-            Self { handle: handle.clone(), operation, slots, steps: Vec::new(), constants: Vec::new(), scratch: 0, peak: 0 };
+        let mut route = Self {
+            handle: handle.clone(),
+            operation,
+            slots,
+            steps: Vec::new(),
+            constants: Vec::new(),
+            scratch: 0,
+            peak: 0,
+        };
         describe(&mut route).map_err(|error| error.within(operation))?;
         let Self { steps, constants, peak, .. } = route;
-        let workspace = peak.saturating_add(steps.iter().map(|step| step.workspace).max().unwrap_or(0));
+        let workspace =
+            peak.saturating_add(steps.iter().map(|step| step.workspace).max().unwrap_or(0));
         let first_scalar = ports.len();
         Ok(Kernel::new(operation, ports, scalars, workspace, move |call, arguments| {
             let _kept = &constants;
-steps.iter().try_for_each(|step| step.run(call, arguments.split_at(first_scalar), peak))
+            steps.iter().try_for_each(|step| step.run(call, arguments.split_at(first_scalar), peak))
         }))
     }
 
@@ -81,7 +90,8 @@ steps.iter().try_for_each(|step| step.run(call, arguments.split_at(first_scalar)
     /// The operands of these names.
     pub fn operands<const N: usize>(&self, names: [&str; N]) -> Result<[Slot; N]> {
         try_map(names, |name| {
-            self.optional(name).ok_or_else(|| Error::tensor(self.operation, name, "a tensor", "none"))
+            self.optional(name)
+                .ok_or_else(|| Error::tensor(self.operation, name, "a tensor", "none"))
         })
     }
 
@@ -96,7 +106,12 @@ steps.iter().try_for_each(|step| step.run(call, arguments.split_at(first_scalar)
     }
 
     /// A tensor that is uploaded once. `element` gives its value at each offset.
-    pub fn constant(&mut self, data_type: DataType, layout: Layout, element: &dyn Fn(usize) -> f64) -> Result<Slot> {
+    pub fn constant(
+        &mut self,
+        data_type: DataType,
+        layout: Layout,
+        element: &dyn Fn(usize) -> f64,
+    ) -> Result<Slot> {
         // The device refuses an absurd size with an error, where the host would abort.
         let spec = TensorSpec::of(data_type, layout);
         let mut buffer = DeviceBuffer::lasting(&self.handle, spec.bytes())?;
@@ -164,7 +179,9 @@ steps.iter().try_for_each(|step| step.run(call, arguments.split_at(first_scalar)
             Place::Null => std::ptr::null_mut(),
             _ => (memory.address() as usize + i * SCRATCH_ALIGNMENT) as *mut c_void,
         });
-        self.handle.rehearse(workspace, &|call| run(call, stand_ins)).map_err(Error::into_refusal)?;
+        self.handle
+            .rehearse(workspace, &|call| run(call, stand_ins))
+            .map_err(Error::into_refusal)?;
         self.call(pointers, workspace, run)
     }
 
@@ -219,7 +236,7 @@ impl Step {
             Place::Operand(position, bytes) => operands[*position].wrapping_byte_add(*bytes),
             Place::Scratch(bytes) => call.workspace.wrapping_byte_add(*bytes),
             Place::Kept(address) => *address as *mut c_void,
-Place::Scalar(position) => scalars[*position],
+            Place::Scalar(position) => scalars[*position],
             Place::Constant(number) => number.as_ptr().cast_mut(),
             Place::Null => std::ptr::null_mut(),
         });

@@ -1,8 +1,8 @@
 //! Splits work that is too large for one cuDNN call.
 
 use super::{Route, Slot, try_map};
-use crate::layout::collapse;
 use crate::Result;
+use crate::layout::collapse;
 
 /// The most elements that a descriptor can span.
 const MAX_SPAN: usize = i32::MAX as usize;
@@ -36,7 +36,11 @@ impl Route {
     }
 
     /// Runs `body` on slices of the first dim that are within cuDNN's limit on size, if any are.
-    pub fn in_batches<const N: usize>(&mut self, slots: [Slot; N], body: Body<'_, N>) -> Result<()> {
+    pub fn in_batches<const N: usize>(
+        &mut self,
+        slots: [Slot; N],
+        body: Body<'_, N>,
+    ) -> Result<()> {
         match rows_within_limit(&slots) {
             Some(rows) => self.in_slices(slots, 0, rows, body),
             None => body(self, slots),
@@ -45,14 +49,20 @@ impl Route {
 
     /// Runs elementwise `body` on views of few dims and few enough elements, with the first slot
     /// row-major. The others stretch to it. Nothing runs if it is empty.
-    pub fn elementwise<const N: usize>(&mut self, slots: [Slot; N], body: Body<'_, N>) -> Result<()> {
+    pub fn elementwise<const N: usize>(
+        &mut self,
+        slots: [Slot; N],
+        body: Body<'_, N>,
+    ) -> Result<()> {
         if slots[0].is_empty() {
             return Ok(());
         }
         let layouts = collapse(&slots.map(|slot| *slot.layout()))?;
         let slots = try_map(std::array::from_fn(|i| i), |i| slots[i].view(layouts[i]))?;
         match rows_within_limit(&slots).or((slots[0].rank() > MAX_RANK).then_some(1)) {
-            Some(rows) => self.in_slices(slots, 0, rows, &|route, slots| route.elementwise(slots, body)),
+            Some(rows) => {
+                self.in_slices(slots, 0, rows, &|route, slots| route.elementwise(slots, body))
+            }
             None => body(self, slots),
         }
     }
@@ -64,4 +74,9 @@ fn rows_within_limit(slots: &[Slot]) -> Option<usize> {
     let total = *slots[0].dims().first().filter(|&&total| total > 1 && size > MAX_SPAN)?;
     // Half the limit leaves room for rounding, and a power of two keeps the slices aligned.
     Some(1 << (total / size.div_ceil(MAX_SPAN / 2)).max(1).ilog2())
+}
+
+/// Whether [`Route::in_batches`] would split them.
+pub(crate) fn needs_slices(slots: &[Slot]) -> bool {
+    rows_within_limit(slots).is_some()
 }

@@ -151,7 +151,7 @@ impl Slot {
         let place = match self.place {
             Place::Operand(position, start) => Place::Operand(position, start + bytes),
             Place::Scratch(start) => Place::Scratch(start + bytes),
-Place::Kept(start) => Place::Kept(start + bytes),
+            Place::Kept(start) => Place::Kept(start + bytes),
             other => other,
         };
         Ok(Self { spec: self.spec.with_layout(layout).offset(offset), place, ..self })

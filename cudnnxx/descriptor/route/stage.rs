@@ -126,7 +126,11 @@ impl DerefMut for Stage<'_> {
 }
 
 /// `kernel`, for tensors of `specs`: those that differ from its ports go through copies.
-pub(crate) fn staged(handle: &Handle, kernel: Arc<Kernel>, specs: &[TensorSpec]) -> Result<Arc<Kernel>> {
+pub(crate) fn staged(
+    handle: &Handle,
+    kernel: Arc<Kernel>,
+    specs: &[TensorSpec],
+) -> Result<Arc<Kernel>> {
     let ports = kernel.ports.iter().zip(specs).map(|(port, &spec)| Port { spec, ..*port });
     if ports.clone().eq(kernel.ports.iter().copied()) {
         return Ok(kernel);
@@ -134,9 +138,11 @@ pub(crate) fn staged(handle: &Handle, kernel: Arc<Kernel>, specs: &[TensorSpec])
     let ports = ports.map(|port| ("tensor", port));
     Route::build(handle, kernel.operation, ports, kernel.scalars, &mut |route| {
         route.stage(Format::RowMajor, &|stage| {
-            let copies = stage.slots.clone().into_iter().zip(&kernel.ports).map(|(slot, port)| match port.writes {
-                true => stage.output_as(slot, port.spec, Factors::Given),
-                false => stage.input_as(slot, port.spec),
+            let copies = stage.slots.clone().into_iter().zip(&kernel.ports).map(|(slot, port)| {
+                match port.writes {
+                    true => stage.output_as(slot, port.spec, Factors::Given),
+                    false => stage.input_as(slot, port.spec),
+                }
             });
             let copies = copies.collect::<Result<Vec<_>>>()?;
             let scalars: Vec<_> = (0..kernel.scalars).map(Pointer::scalar).collect();

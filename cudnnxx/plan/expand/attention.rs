@@ -25,16 +25,26 @@ struct Chain<'a> {
     lengths: [Option<Id>; 2],
 }
 
-pub(super) fn expand(expanded: &mut Expanded<'_>, node: &Node, attention: &Attention, shape: AttentionShape, options: &Options) -> Result<()> {
+pub(super) fn expand(
+    expanded: &mut Expanded<'_>,
+    node: &Node,
+    attention: &Attention,
+    shape: AttentionShape,
+    options: &Options,
+) -> Result<()> {
     Erratum::Attention.refuse(OPERATION, "attention")?;
     let source = expanded.source;
     if source.nodes.len() > 1 {
-        return Err(Error::unsupported(OPERATION, "it fuses with nothing; give it a graph of its own"));
+        return Err(Error::unsupported(
+            OPERATION,
+            "it fuses with nothing; give it a graph of its own",
+        ));
     }
     let (backward, mut attention) = (matches!(node.op, Op::AttentionBackward(..)), *attention);
     let AttentionShape { queries, keys, .. } = shape;
     attention.window = attention.window.filter(|&window| window < queries.max(keys));
-    if queries == 1 && attention.causal == Some(Diagonal::BottomRight) && attention.window.is_none() {
+    if queries == 1 && attention.causal == Some(Diagonal::BottomRight) && attention.window.is_none()
+    {
         attention.causal = None;
     }
     check_support(&attention, shape, node, backward)?;
@@ -42,15 +52,24 @@ pub(super) fn expand(expanded: &mut Expanded<'_>, node: &Node, attention: &Atten
     expanded.verbatim = true;
     let mut lengths = ["q lengths", "kv lengths"].map(|role| node.find(role));
     let mut p = Pattern(&mut expanded.graph);
-    let blind_rows = queries > keys && (attention.causal == Some(Diagonal::BottomRight) || attention.window.is_some());
+    let blind_rows = queries > keys
+        && (attention.causal == Some(Diagonal::BottomRight) || attention.window.is_some());
     let ragged_tiles = queries % TILE != 0 || keys % TILE != 0;
     if lengths[0].is_some() || blind_rows {
         let stored = node.outputs.iter().map(|output| output.1);
-        expanded.cleared = stored.filter(|&id| source.values[id].storage == Storage::Output).collect();
+        expanded.cleared =
+            stored.filter(|&id| source.values[id].storage == Storage::Output).collect();
     }
-    if lengths[0].is_none() && (blind_rows || (backward && ragged_tiles && Erratum::AttentionGradientsOfPartialTiles.applies()?)) {
+    if lengths[0].is_none()
+        && (blind_rows
+            || (backward && ragged_tiles && Erratum::AttentionGradientsOfPartialTiles.applies()?))
+    {
         for (length, full) in lengths.iter_mut().zip([queries, keys]) {
-            *length = Some(p.packed(I32, [shape.batch, 1, 1, 1], Storage::Filled(narrow(OPERATION, full)?))?);
+            *length = Some(p.packed(
+                I32,
+                [shape.batch, 1, 1, 1],
+                Storage::Filled(narrow(OPERATION, full)?),
+            )?);
         }
     }
     let data_type = source.values[node.inputs[0].1].spec.data_type;
@@ -59,7 +78,12 @@ pub(super) fn expand(expanded: &mut Expanded<'_>, node: &Node, attention: &Atten
 }
 
 /// Refuses what cuDNN has no kernel for, but might plan.
-fn check_support(attention: &Attention, shape: AttentionShape, node: &Node, backward: bool) -> Result<()> {
+fn check_support(
+    attention: &Attention,
+    shape: AttentionShape,
+    node: &Node,
+    backward: bool,
+) -> Result<()> {
     let fp8 = node.find("scale s").is_some();
     let (multiple, sizes) = (if fp8 { 16 } else { 8 }, [shape.head_size, shape.value_size]);
     let from_the_end = attention.causal == Some(Diagonal::BottomRight);
@@ -83,7 +107,9 @@ impl Chain<'_> {
     }
 
     fn tensor(&mut self, role: &str) -> Result<Id> {
-        self.optional(role)?.ok_or_else(|| Error::invalid(OPERATION, format_args!("`{role}` must be made an output")))
+        self.optional(role)?.ok_or_else(|| {
+            Error::invalid(OPERATION, format_args!("`{role}` must be made an output"))
+        })
     }
 
     /// A result that the kernel writes whether or not it is wanted.
@@ -93,7 +119,9 @@ impl Chain<'_> {
 
     /// `x` times each of the FP8 factors in `roles` that there are.
     fn times(&mut self, x: Id, roles: &[&str]) -> Result<Id> {
-        roles.iter().try_fold(x, |x, role| Ok(self.optional(role)?.map_or(x, |factor| self.p.binary(Mul, x, factor))))
+        roles.iter().try_fold(x, |x, role| {
+            Ok(self.optional(role)?.map_or(x, |factor| self.p.binary(Mul, x, factor)))
+        })
     }
 
     /// The keys or the values, perhaps gathered from pages.
@@ -103,9 +131,17 @@ impl Chain<'_> {
             return if turned { self.p.turned(stored) } else { Ok(stored) };
         };
         let spec = self.p.spec(stored);
-        let gathered = self.p.packed(self.data_type, [self.shape.batch, spec.dims()[1], self.shape.keys, spec.dims()[3]], Storage::Virtual)?;
+        let gathered = self.p.packed(
+            self.data_type,
+            [self.shape.batch, spec.dims()[1], self.shape.keys, spec.dims()[3]],
+            Storage::Virtual,
+        )?;
         let gathered = if turned { self.p.turned(gathered)? } else { gathered };
-        Ok(self.p.node(Op::PagedLoad, &[("cache", stored), ("lengths", lengths), ("pages", pages)], gathered))
+        Ok(self.p.node(
+            Op::PagedLoad,
+            &[("cache", stored), ("lengths", lengths), ("pages", pages)],
+            gathered,
+        ))
     }
 
     /// The scaled and biased scores, without those of padding.
@@ -117,7 +153,10 @@ impl Chain<'_> {
         let scores = self.optional("bias")?.map_or(scores, |bias| self.p.binary(Add, scores, bias));
         let (Some(queries), Some(keys)) = (queries, keys) else { return Ok(scores) };
         let [row, column] = self.p.positions(scores, I32, I32);
-        let (row, column) = (self.p.test(Comparison::Less, row, queries), self.p.test(Comparison::Less, column, keys));
+        let (row, column) = (
+            self.p.test(Comparison::Less, row, queries),
+            self.p.test(Comparison::Less, column, keys),
+        );
         let inside = self.p.test(Comparison::And, row, column);
         Ok(self.p.keep(scores, inside))
     }
@@ -147,7 +186,11 @@ impl Chain<'_> {
                 p.integer(Add, reach, queries)
             }
             _ => {
-                let shift = if diagonal == Diagonal::BottomRight { shape.queries as f64 - shape.keys as f64 } else { 0.0 };
+                let shift = if diagonal == Diagonal::BottomRight {
+                    shape.queries as f64 - shape.keys as f64
+                } else {
+                    0.0
+                };
                 let window = p.number(F32, window + shift);
                 p.binary(Add, column, window)
             }
@@ -162,7 +205,10 @@ impl Chain<'_> {
             return Ok(None);
         }
         let (seed, kept) = (self.tensor("seed")?, 1.0 - self.attention.dropout.get());
-        let (offset, mask) = (self.p.packed(I64, [1; 4], Storage::Filled(0))?, self.p.intermediate(self.shape.scores())?);
+        let (offset, mask) = (
+            self.p.packed(I64, [1; 4], Storage::Filled(0))?,
+            self.p.intermediate(self.shape.scores())?,
+        );
         let op = Op::Random(Distribution::Bernoulli(kept.into()));
         Ok(Some((self.p.node(op, &[("seed", seed), ("offset", offset)], mask), kept)))
     }
@@ -185,7 +231,8 @@ impl Chain<'_> {
         let powers = self.p.unary(UnaryOp::Exp, shifted);
         self.p.reduce(Reduction::Sum, powers, sum);
         let logarithm = self.p.unary(UnaryOp::Log, sum);
-        let statistics = self.optional("statistics")?.map_or_else(|| self.p.intermediate(rows), Ok)?;
+        let statistics =
+            self.optional("statistics")?.map_or_else(|| self.p.intermediate(rows), Ok)?;
         self.p.binary_into(Add, largest, logarithm, statistics);
         let weights = self.p.binary(Div, powers, sum);
         let mask = self.dropout_mask()?;
@@ -199,10 +246,15 @@ impl Chain<'_> {
         let weights = self.times(weights, &["scale s"])?;
         self.p.0.values[weights].spec.data_type = self.data_type;
         let (v, o) = (self.cache("v", false)?, self.tensor("o")?);
-        let product = if fp8 { self.p.value(F32, self.p.spec(o).layout, Storage::Virtual) } else { o };
+        let product =
+            if fp8 { self.p.value(F32, self.p.spec(o).layout, Storage::Virtual) } else { o };
         self.p.matmul(weights, v, [("m", self.lengths[0]), ("k", self.lengths[1])], product);
         if fp8 {
-            let (product, scale, amax) = (self.times(product, &["descale s", "descale v"])?, self.tensor("scale o")?, self.amax("amax o")?);
+            let (product, scale, amax) = (
+                self.times(product, &["descale s", "descale v"])?,
+                self.tensor("scale o")?,
+                self.amax("amax o")?,
+            );
             self.p.binary_into(Mul, product, scale, o);
             self.p.reduce(Reduction::AbsMax, product, amax);
         }
@@ -212,11 +264,16 @@ impl Chain<'_> {
     fn backward(&mut self, deterministic: bool) -> Result<()> {
         let AttentionShape { batch, heads, queries, head_size, value_size, .. } = self.shape;
         let (q, k, v) = (self.tensor("q")?, self.cache("k", true)?, self.cache("v", true)?);
-        let (o, d_o, statistics) = (self.tensor("o")?, self.tensor("do")?, self.tensor("statistics")?);
+        let (o, d_o, statistics) =
+            (self.tensor("o")?, self.tensor("do")?, self.tensor("statistics")?);
         let (mask, [of_queries, of_keys]) = (self.dropout_mask()?, self.lengths);
 
         let strides = [heads * queries * value_size, queries * value_size, heads * value_size, 1];
-        let product = self.p.value(F32, Layout::strided([batch, heads, queries, value_size], strides)?, Storage::Virtual);
+        let product = self.p.value(
+            F32,
+            Layout::strided([batch, heads, queries, value_size], strides)?,
+            Storage::Virtual,
+        );
         self.p.binary_into(Mul, d_o, o, product);
         let rows = self.shape.statistics();
         let (sum, dots) = (self.p.intermediate(rows)?, self.p.packed(F32, rows, Storage::Scratch)?);
@@ -237,16 +294,29 @@ impl Chain<'_> {
         let centred = self.p.binary(Sub, dweights, dots);
         let dscores = self.p.binary(Mul, centred, weights);
         let dscores = mask.map_or(dscores, |(_, kept)| self.p.scaled(dscores, 1.0 / kept));
-        let dbias = self.optional("dbias")?.map(|dbias| self.p.reduce(Reduction::Sum, dscores, dbias));
+        let dbias =
+            self.optional("dbias")?.map(|dbias| self.p.reduce(Reduction::Sum, dscores, dbias));
         let dscores = self.p.scaled(dscores, self.attention.scale_for(&self.shape));
         self.cache_gradient(dscores, q, "dk")?;
 
         // Summing in scratch uses atomics. Without it the kernel keeps every score's gradient.
-        let (k, dq, direct) = (self.p.transposed(k, self.data_type)?, self.tensor("dq")?, deterministic || dbias.is_some());
-        let total = if direct { dq } else { self.p.packed(F32, [batch, heads, queries, head_size], Storage::Scratch)? };
+        let (k, dq, direct) = (
+            self.p.transposed(k, self.data_type)?,
+            self.tensor("dq")?,
+            deterministic || dbias.is_some(),
+        );
+        let total = if direct {
+            dq
+        } else {
+            self.p.packed(F32, [batch, heads, queries, head_size], Storage::Scratch)?
+        };
         self.p.matmul(dscores, k, [("m", of_queries), ("k", of_keys)], total);
         if !direct {
-            self.p.node(Op::Pointwise(Pointwise::Unary(UnaryOp::Identity), F32), &[("x", total)], dq);
+            self.p.node(
+                Op::Pointwise(Pointwise::Unary(UnaryOp::Identity), F32),
+                &[("x", total)],
+                dq,
+            );
         }
         Ok(())
     }
@@ -259,7 +329,11 @@ impl Chain<'_> {
         if spec.dims()[1] == heads {
             self.p.matmul(weights, rows, bounds, gradient);
         } else {
-            let each_head = self.p.packed(self.data_type, [batch, heads, keys, spec.dims()[3]], Storage::Virtual)?;
+            let each_head = self.p.packed(
+                self.data_type,
+                [batch, heads, keys, spec.dims()[3]],
+                Storage::Virtual,
+            )?;
             self.p.matmul(weights, rows, bounds, each_head);
             self.p.reduce(Reduction::Sum, each_head, gradient);
         }

@@ -26,7 +26,8 @@ pub(super) struct Expanded<'g> {
 
 pub(super) fn expand<'g>(source: &'g Graph, options: &Options) -> Result<Expanded<'g>> {
     check_whole(source)?;
-    let mut expanded = Expanded { source, graph: source.clone(), verbatim: false, cleared: Vec::new() };
+    let mut expanded =
+        Expanded { source, graph: source.clone(), verbatim: false, cleared: Vec::new() };
     for node in std::mem::take(&mut expanded.graph.nodes) {
         match node.op {
             Op::Attention(attention, shape) | Op::AttentionBackward(attention, shape) => {
@@ -48,11 +49,13 @@ impl Expanded<'_> {
         let scale = source.values[node.inputs[1].1].spec;
         if forward {
             let compute = source.values[node.inputs[0].1].spec.data_type.accumulator();
-            node.inputs.push(("epsilon", self.graph.push_constant(compute, norm.epsilon.get()).index));
+            node.inputs
+                .push(("epsilon", self.graph.push_constant(compute, norm.epsilon.get()).index));
         }
         if forward && norm.has_mean() && node.find("bias").is_none() {
             let zeros = TensorSpec::of(scale.data_type, scale.layout.like(scale.dims())?);
-            node.inputs.push(("bias", self.graph.push_value("zeros", zeros, Storage::Filled(0)).index));
+            node.inputs
+                .push(("bias", self.graph.push_value("zeros", zeros, Storage::Filled(0)).index));
         }
         let unused = |&(_, index): &(&str, usize)| !source.is_used(index);
         if forward && !norm.is_per_channel() && node.outputs[1..].iter().all(unused) {
@@ -78,9 +81,16 @@ impl Expanded<'_> {
         let ValueInfo { spec: x, storage: x_storage, .. } = self.graph.values[from];
         let ValueInfo { spec: y, storage: y_storage, .. } = self.graph.values[to];
         let (view, storage, spec) = match (x_storage, y_storage) {
-            (Storage::Input, Storage::Virtual) => (to, Storage::Alias(from), x.with_layout(y.layout)),
-            (Storage::Virtual, Storage::Output) if self.source.readers(from) == 1 && self.source.readers(to) == 0 => {
-                let layout = y.layout.reshape(x.dims()).map_err(|error| Error::unsupported(OPERATION, error))?;
+            (Storage::Input, Storage::Virtual) => {
+                (to, Storage::Alias(from), x.with_layout(y.layout))
+            }
+            (Storage::Virtual, Storage::Output)
+                if self.source.readers(from) == 1 && self.source.readers(to) == 0 =>
+            {
+                let layout = y
+                    .layout
+                    .reshape(x.dims())
+                    .map_err(|error| Error::unsupported(OPERATION, error))?;
                 (from, Storage::Alias(to), y.with_layout(layout))
             }
             _ => {
@@ -96,19 +106,34 @@ impl Expanded<'_> {
 
 /// Checks what only the finished graph shows, and what cuDNN would accept and get wrong.
 pub(crate) fn check_whole(graph: &Graph) -> Result<()> {
-    ensure!(graph.values.len() <= MAX_VALUES, OPERATION, "a graph holds at most {MAX_VALUES} values");
+    ensure!(
+        graph.values.len() <= MAX_VALUES,
+        OPERATION,
+        "a graph holds at most {MAX_VALUES} values"
+    );
     let has_output = graph.values.iter().any(|value| value.storage == Storage::Output);
     ensure!(has_output, OPERATION, "the graph has no output");
     for (index, ValueInfo { name, spec, .. }) in graph.values.iter().enumerate() {
         let by_product = |node: &Node| {
-            node.outputs.iter().any(|output| output.1 == index) && node.outputs.iter().any(|output| graph.is_used(output.1))
+            node.outputs.iter().any(|output| output.1 == index)
+                && node.outputs.iter().any(|output| graph.is_used(output.1))
         };
-        ensure!(graph.is_used(index) || graph.nodes.iter().any(by_product), OPERATION, "`{name}` is neither used nor an output");
+        ensure!(
+            graph.is_used(index) || graph.nodes.iter().any(by_product),
+            OPERATION,
+            "`{name}` is neither used nor an output"
+        );
         if spec.layout.is_empty() {
-            return Err(Error::tensor(OPERATION, name, "elements (one-call operations take empty tensors)", spec));
+            return Err(Error::tensor(
+                OPERATION,
+                name,
+                "elements (one-call operations take empty tensors)",
+                spec,
+            ));
         }
         if !spec.layout.is_disjoint() {
-            let reason = format_args!("elements of `{name}` overlap in {spec}; broadcast by dims of size 1");
+            let reason =
+                format_args!("elements of `{name}` overlap in {spec}; broadcast by dims of size 1");
             return Err(Error::unsupported(OPERATION, reason));
         }
     }

@@ -18,7 +18,12 @@ impl Pattern<'_> {
         self.0.push_value("", TensorSpec::of(data_type, layout), storage).index
     }
 
-    pub fn packed(&mut self, data_type: DataType, dims: [usize; 4], storage: Storage) -> Result<Id> {
+    pub fn packed(
+        &mut self,
+        data_type: DataType,
+        dims: [usize; 4],
+        storage: Storage,
+    ) -> Result<Id> {
         Ok(self.value(data_type, Layout::packed(dims)?, storage))
     }
 
@@ -36,9 +41,16 @@ impl Pattern<'_> {
     }
 
     /// The result has the layout of the first input.
-    fn pointwise(&mut self, op: Pointwise, compute: DataType, result: DataType, inputs: &[Id]) -> Id {
+    fn pointwise(
+        &mut self,
+        op: Pointwise,
+        compute: DataType,
+        result: DataType,
+        inputs: &[Id],
+    ) -> Id {
         let result = self.value(result, self.spec(inputs[0]).layout, Storage::Virtual);
-        let inputs: Vec<_> = ["x", "b", "condition"].into_iter().zip(inputs.iter().copied()).collect();
+        let inputs: Vec<_> =
+            ["x", "b", "condition"].into_iter().zip(inputs.iter().copied()).collect();
         self.node(Op::Pointwise(op, compute), &inputs, result)
     }
 
@@ -51,7 +63,11 @@ impl Pattern<'_> {
     }
 
     pub fn binary_into(&mut self, op: BinaryOp, a: Id, b: Id, result: Id) -> Id {
-        self.node(Op::Pointwise(Pointwise::Binary(op), DataType::F32), &[("x", a), ("b", b)], result)
+        self.node(
+            Op::Pointwise(Pointwise::Binary(op), DataType::F32),
+            &[("x", a), ("b", b)],
+            result,
+        )
     }
 
     pub fn scaled(&mut self, x: Id, factor: f64) -> Id {
@@ -90,8 +106,18 @@ impl Pattern<'_> {
     }
 
     /// `bounds` are the lengths that cut `m`, `n` or `k` short.
-    pub fn matmul(&mut self, a: Id, b: Id, bounds: [(&'static str, Option<Id>); 2], result: Id) -> Id {
+    pub fn matmul(
+        &mut self,
+        a: Id,
+        b: Id,
+        bounds: [(&'static str, Option<Id>); 2],
+        result: Id,
+    ) -> Id {
         let bounds = bounds.into_iter().filter_map(|(role, length)| Some((role, length?)));
-        self.node(Op::Matmul, &[("a", a), ("b", b)].into_iter().chain(bounds).collect::<Vec<_>>(), result)
+        self.node(
+            Op::Matmul,
+            &[("a", a), ("b", b)].into_iter().chain(bounds).collect::<Vec<_>>(),
+            result,
+        )
     }
 }

@@ -12,26 +12,37 @@ pub(super) const OPERATION: &str = "attention";
 pub(crate) fn is_addressable(spec: &TensorSpec) -> bool {
     let layout = spec.layout.canonical(Format::RowMajor);
     let aligned = |stride: &usize| (stride * spec.data_type.size()).is_multiple_of(FULL_ALIGNMENT);
-    let rows = layout.strides().split_last().is_some_and(|(&last, outer)| last == 1 && outer.iter().all(aligned));
+    let rows = layout
+        .strides()
+        .split_last()
+        .is_some_and(|(&last, outer)| last == 1 && outer.iter().all(aligned));
     rows && layout.is_disjoint() && spec.alignment == FULL_ALIGNMENT
 }
 
 impl Pattern<'_> {
     /// A four-dimensional view of the node's tensor in `role`, if it has one that is in memory.
     pub fn shown(&mut self, node: &Node, shape: &AttentionShape, role: &str) -> Result<Option<Id>> {
-        let Some(port) = node.find(role).filter(|&id| self.0.values[id].storage != Storage::Virtual) else {
+        let Some(port) =
+            node.find(role).filter(|&id| self.0.values[id].storage != Storage::Virtual)
+        else {
             return Ok(None);
         };
         let (spec, name) = (self.spec(port), &self.0.values[port].name);
-        let refuse = |cure: &str| Err(Error::unsupported(OPERATION, format_args!("`{name}` must {cure}, but is {spec}")));
+        let refuse = |cure: &str| {
+            Err(Error::unsupported(OPERATION, format_args!("`{name}` must {cure}, but is {spec}")))
+        };
         let mut layout = spec.layout.with_rank(4)?.canonical(Format::RowMajor);
         let mut ragged = None;
         if let Some(&(_, offsets, side)) = RAGGED_ROLES.iter().find(|(known, ..)| *known == role) {
             if !is_addressable(&spec) {
-                return refuse("have a last stride of 1, and rows that start on 16-byte boundaries");
+                return refuse(
+                    "have a last stride of 1, and rows that start on 16-byte boundaries",
+                );
             }
             ragged = node.find(offsets);
-            if let Some(Indices::Offsets { stride, .. }) = ragged.and_then(|id| self.0.values[id].indices) {
+            if let Some(Indices::Offsets { stride, .. }) =
+                ragged.and_then(|id| self.0.values[id].indices)
+            {
                 if stride != token_stride(&spec.layout) {
                     return refuse("be packed, as it is a ragged output");
                 }
@@ -39,9 +50,13 @@ impl Pattern<'_> {
                 let strides = [stride * tokens, layout.strides()[2], stride, 1];
                 layout = Layout::strided([shape.batch, dims[2], tokens, dims[3]], strides)?;
             }
-        } else if !layout.is_packed(Format::RowMajor) || (layout.len() > 1 && spec.alignment < FULL_ALIGNMENT) {
+        } else if !layout.is_packed(Format::RowMajor)
+            || (layout.len() > 1 && spec.alignment < FULL_ALIGNMENT)
+        {
             return refuse("be packed and 16-byte aligned");
-        } else if matches!(role, "statistics" | "amax s" | "amax o") && spec.data_type != crate::DataType::F32 {
+        } else if matches!(role, "statistics" | "amax s" | "amax o")
+            && spec.data_type != crate::DataType::F32
+        {
             return refuse("be of f32");
         }
         let id = self.value(spec.data_type, layout, Storage::Alias(port));

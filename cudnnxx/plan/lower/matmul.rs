@@ -10,7 +10,8 @@ use crate::plan::backend::Builder;
 
 pub(super) fn lower(lowering: &Lowering<'_>, node: &Node) -> Result<Builder> {
     let compute = lowering.spec(node.inputs[0]).data_type.accumulator();
-    let settings = Builder::new(CUDNN_BACKEND_MATMUL_DESCRIPTOR)?.set(CUDNN_ATTR_MATMUL_COMP_TYPE, raw_data_type(compute))?;
+    let settings = Builder::new(CUDNN_BACKEND_MATMUL_DESCRIPTOR)?
+        .set(CUDNN_ATTR_MATMUL_COMP_TYPE, raw_data_type(compute))?;
     let settings = match node.find("n, padded with zeros") {
         Some(_) => settings.set(CUDNN_ATTR_MATMUL_PADDING_VALUE, 0f32)?,
         None => settings,

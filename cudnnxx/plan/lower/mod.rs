@@ -38,10 +38,14 @@ pub(super) fn lower(expanded: &Expanded<'_>, options: &Options) -> Result<Builde
         Op::Pool(pooling) | Op::PoolBackward(pooling) => resample::pool(&lowering, node, &pooling),
         Op::Upsample => resample::upsample(&lowering, node),
         Op::Norm(norm) | Op::NormBackward(norm) => norm::lower(&lowering, node, &norm),
-        Op::Attention(..) | Op::AttentionBackward(..) => Err(Error::invalid("plan", "attention was not expanded")),
+        Op::Attention(..) | Op::AttentionBackward(..) => {
+            Err(Error::invalid("plan", "attention was not expanded"))
+        }
     });
-    let operations = operations.map(|operation| operation?.finalize()).collect::<Result<Vec<_>>>()?;
-    let graph = Builder::new(sys::CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)?.link_all(sys::CUDNN_ATTR_OPERATIONGRAPH_OPS, &operations)?;
+    let operations =
+        operations.map(|operation| operation?.finalize()).collect::<Result<Vec<_>>>()?;
+    let graph = Builder::new(sys::CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)?
+        .link_all(sys::CUDNN_ATTR_OPERATIONGRAPH_OPS, &operations)?;
     match options.kernel_cache {
         true => graph.set(sys::CUDNN_ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED, true),
         false => Ok(graph),
@@ -61,16 +65,23 @@ impl<'g> Lowering<'g> {
     fn new(&Expanded { ref graph, verbatim, .. }: &'g Expanded<'_>) -> Result<Self> {
         let spatial = graph.nodes.iter().any(|node| node.op.is_spatial());
         let format = presentation(graph, spatial);
-        let shown = graph.nodes.iter().flat_map(Node::values).map(|(_, index)| graph.values[index].spec.layout.rank());
+        let shown = graph
+            .nodes
+            .iter()
+            .flat_map(Node::values)
+            .map(|(_, index)| graph.values[index].spec.layout.rank());
         // cuDNN wants at least three dims, two of them spatial if any is.
         let rank = shown.max().unwrap_or(0).max(if spatial { 4 } else { 3 });
-        let mut lowering = Self { graph, verbatim, spatial, layouts: Vec::new(), tensors: Vec::new() };
+        let mut lowering =
+            Self { graph, verbatim, spatial, layouts: Vec::new(), tensors: Vec::new() };
         for (index, value) in graph.values.iter().enumerate() {
             let mut layout = value.spec.layout;
             if layout.len() == 1 && (layout.rank() < 2 || !spatial) {
                 layout = Layout::packed(vec![1; rank])?;
             } else if !verbatim {
-                if format == Format::ChannelsLast && matches!(value.storage, Storage::Virtual | Storage::Scratch) {
+                if format == Format::ChannelsLast
+                    && matches!(value.storage, Storage::Virtual | Storage::Scratch)
+                {
                     layout = Layout::new(layout.dims(), format)?;
                 }
                 while spatial && (2..4).contains(&layout.rank()) {
@@ -80,7 +91,8 @@ impl<'g> Lowering<'g> {
             }
             let mut tensor = tensor(value, &layout, uid(index)?)?;
             if let Some(offsets) = value.ragged {
-                tensor = tensor.link(sys::CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC, &lowering.tensors[offsets])?;
+                tensor = tensor
+                    .link(sys::CUDNN_ATTR_TENSOR_RAGGED_OFFSET_DESC, &lowering.tensors[offsets])?;
             }
             lowering.layouts.push(layout);
             lowering.tensors.push(tensor.finalize()?);
@@ -96,7 +108,11 @@ impl<'g> Lowering<'g> {
     /// Where `axis` of a node's input is, once dims have been added to it.
     fn axis(&self, input: (&str, usize), axis: usize) -> usize {
         let added = self.layouts[input.1].rank() - self.spec(input).layout.rank();
-        if self.spatial && axis < 2 && self.spec(input).layout.rank() > 1 { axis } else { axis + added }
+        if self.spatial && axis < 2 && self.spec(input).layout.rank() > 1 {
+            axis
+        } else {
+            axis + added
+        }
     }
 
     /// Starts an operation, linking each of the node's tensors to the attribute for its role.
@@ -108,7 +124,9 @@ impl<'g> Lowering<'g> {
     ) -> Result<Builder> {
         node.values().try_fold(Builder::new(kind)?, |operation, (role, index)| {
             let attribute = attributes.iter().find(|(known, _)| *known == role);
-            let (_, attribute) = attribute.ok_or_else(|| Error::invalid(node.op.name(), format_args!("it takes no `{role}`")))?;
+            let (_, attribute) = attribute.ok_or_else(|| {
+                Error::invalid(node.op.name(), format_args!("it takes no `{role}`"))
+            })?;
             operation.link(*attribute, &self.tensors[index])
         })
     }

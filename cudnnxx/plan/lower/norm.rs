@@ -27,7 +27,9 @@ pub(super) fn lower(lowering: &Lowering<'_>, node: &Node, norm: &Norm) -> Result
             ("dscale", CUDNN_ATTR_OPERATION_NORM_BWD_DSCALE_DESC),
             ("dbias", CUDNN_ATTR_OPERATION_NORM_BWD_DBIAS_DESC),
         ];
-        return lowering.operation(CUDNN_BACKEND_OPERATION_NORM_BACKWARD_DESCRIPTOR, node, &roles)?.set(CUDNN_ATTR_OPERATION_NORM_BWD_MODE, mode);
+        return lowering
+            .operation(CUDNN_BACKEND_OPERATION_NORM_BACKWARD_DESCRIPTOR, node, &roles)?
+            .set(CUDNN_ATTR_OPERATION_NORM_BWD_MODE, mode);
     }
     let roles = [
         ("x", CUDNN_ATTR_OPERATION_NORM_FWD_XDESC),
@@ -43,7 +45,8 @@ pub(super) fn lower(lowering: &Lowering<'_>, node: &Node, norm: &Norm) -> Result
         ("next mean", CUDNN_ATTR_OPERATION_NORM_FWD_OUTPUT_RUNNING_MEAN_DESC),
         ("next variance", CUDNN_ATTR_OPERATION_NORM_FWD_OUTPUT_RUNNING_VAR_DESC),
     ];
-    let phase = if node.outputs.len() > 1 { CUDNN_NORM_FWD_TRAINING } else { CUDNN_NORM_FWD_INFERENCE };
+    let phase =
+        if node.outputs.len() > 1 { CUDNN_NORM_FWD_TRAINING } else { CUDNN_NORM_FWD_INFERENCE };
     lowering
         .operation(CUDNN_BACKEND_OPERATION_NORM_FORWARD_DESCRIPTOR, node, &roles)?
         .set(CUDNN_ATTR_OPERATION_NORM_FWD_MODE, mode)?
@@ -58,7 +61,13 @@ fn check_layouts(lowering: &Lowering<'_>, node: &Node, norm: &Norm) -> Result<()
         let format = if like_x { x.format() } else { Format::RowMajor };
         let (layout, value) = (&lowering.layouts[index], &lowering.graph.values[index]);
         if !layout.is_packed(format) {
-            return Err(Error::unsupported("norm", format_args!("`{}` must be packed in {format:?}, but is {}", value.name, value.spec)));
+            return Err(Error::unsupported(
+                "norm",
+                format_args!(
+                    "`{}` must be packed in {format:?}, but is {}",
+                    value.name, value.spec
+                ),
+            ));
         }
     }
     Ok(())

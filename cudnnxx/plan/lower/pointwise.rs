@@ -9,8 +9,14 @@ use crate::params::{BinaryOp, Comparison, Real, UnaryOp};
 use crate::plan::backend::Builder;
 use crate::{Activation, DataType, Result};
 
-pub(super) fn lower(lowering: &Lowering<'_>, node: &Node, op: Pointwise, compute: DataType) -> Result<Builder> {
-    let mut settings = Builder::new(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)?.set(CUDNN_ATTR_POINTWISE_MATH_PREC, raw_data_type(compute))?;
+pub(super) fn lower(
+    lowering: &Lowering<'_>,
+    node: &Node,
+    op: Pointwise,
+    compute: DataType,
+) -> Result<Builder> {
+    let mut settings = Builder::new(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)?
+        .set(CUDNN_ATTR_POINTWISE_MATH_PREC, raw_data_type(compute))?;
     let backward = matches!(op, Pointwise::ActivationBackward(_));
     let mode = match op {
         Pointwise::Unary(op) => unary_mode(op),
@@ -19,7 +25,8 @@ pub(super) fn lower(lowering: &Lowering<'_>, node: &Node, op: Pointwise, compute
         Pointwise::Not => CUDNN_POINTWISE_LOGICAL_NOT,
         Pointwise::Select => CUDNN_POINTWISE_BINARY_SELECT,
         Pointwise::Index(axis) => {
-            settings = settings.set_sizes(CUDNN_ATTR_POINTWISE_AXIS, &[lowering.axis(node.inputs[0], axis)])?;
+            settings = settings
+                .set_sizes(CUDNN_ATTR_POINTWISE_AXIS, &[lowering.axis(node.inputs[0], axis)])?;
             CUDNN_POINTWISE_GEN_INDEX
         }
         Pointwise::Activation(activation) | Pointwise::ActivationBackward(activation) => {
@@ -38,7 +45,14 @@ pub(super) fn lower(lowering: &Lowering<'_>, node: &Node, op: Pointwise, compute
         ("b", CUDNN_ATTR_OPERATION_POINTWISE_BDESC),
         ("condition", CUDNN_ATTR_OPERATION_POINTWISE_TDESC),
         ("dy", CUDNN_ATTR_OPERATION_POINTWISE_DYDESC),
-        ("result", if backward { CUDNN_ATTR_OPERATION_POINTWISE_DXDESC } else { CUDNN_ATTR_OPERATION_POINTWISE_YDESC }),
+        (
+            "result",
+            if backward {
+                CUDNN_ATTR_OPERATION_POINTWISE_DXDESC
+            } else {
+                CUDNN_ATTR_OPERATION_POINTWISE_YDESC
+            },
+        ),
     ];
     lowering
         .operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR, node, &roles)?
@@ -97,7 +111,9 @@ fn activation_modes(activation: Activation) -> [cudnnPointwiseMode_t; 2] {
     use Activation::*;
     match activation {
         Identity => [CUDNN_POINTWISE_IDENTITY; 2],
-        Relu | ClippedRelu(_) | LeakyRelu(_) => [CUDNN_POINTWISE_RELU_FWD, CUDNN_POINTWISE_RELU_BWD],
+        Relu | ClippedRelu(_) | LeakyRelu(_) => {
+            [CUDNN_POINTWISE_RELU_FWD, CUDNN_POINTWISE_RELU_BWD]
+        }
         Sigmoid => [CUDNN_POINTWISE_SIGMOID_FWD, CUDNN_POINTWISE_SIGMOID_BWD],
         Tanh => [CUDNN_POINTWISE_TANH_FWD, CUDNN_POINTWISE_TANH_BWD],
         Elu(_) => [CUDNN_POINTWISE_ELU_FWD, CUDNN_POINTWISE_ELU_BWD],

@@ -10,16 +10,27 @@ use crate::params::Reduction;
 use crate::plan::backend::Builder;
 use crate::{DataType, Error, Format, Result};
 
-pub(super) fn reduce(lowering: &Lowering<'_>, node: &Node, reduction: Reduction, deterministic: bool) -> Result<Builder> {
+pub(super) fn reduce(
+    lowering: &Lowering<'_>,
+    node: &Node,
+    reduction: Reduction,
+    deterministic: bool,
+) -> Result<Builder> {
     let double = lowering.spec(node.inputs[0]).data_type == DataType::F64;
     let mut settings = Builder::new(CUDNN_BACKEND_REDUCTION_DESCRIPTOR)?
         .set(CUDNN_ATTR_REDUCTION_OPERATOR, raw_reduction(reduction))?
-        .set(CUDNN_ATTR_REDUCTION_COMP_TYPE, raw_data_type(if double { DataType::F64 } else { DataType::F32 }))?;
+        .set(
+            CUDNN_ATTR_REDUCTION_COMP_TYPE,
+            raw_data_type(if double { DataType::F64 } else { DataType::F32 }),
+        )?;
     let rounds = !matches!(reduction, Reduction::Min | Reduction::Max | Reduction::AbsMax);
     if deterministic && rounds && !lowering.verbatim {
         settings = settings.set(CUDNN_ATTR_REDUCTION_IS_DETERMINISTIC, true)?;
     }
-    let roles = [("x", CUDNN_ATTR_OPERATION_REDUCTION_XDESC), ("result", CUDNN_ATTR_OPERATION_REDUCTION_YDESC)];
+    let roles = [
+        ("x", CUDNN_ATTR_OPERATION_REDUCTION_XDESC),
+        ("result", CUDNN_ATTR_OPERATION_REDUCTION_YDESC),
+    ];
     lowering
         .operation(CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR, node, &roles)?
         .link(CUDNN_ATTR_OPERATION_REDUCTION_DESC, &settings.finalize()?)
@@ -27,15 +38,22 @@ pub(super) fn reduce(lowering: &Lowering<'_>, node: &Node, reduction: Reduction,
 
 pub(super) fn reshape(lowering: &Lowering<'_>, node: &Node) -> Result<Builder> {
     // cuDNN's reshape keeps the order in memory, which is ours only between packed tensors.
-    if !lowering.verbatim && !node.values().all(|(_, index)| lowering.layouts[index].is_packed(Format::RowMajor)) {
-        return Err(Error::unsupported("reshape", "between operations, only packed row-major tensors can be reshaped"));
+    if !lowering.verbatim
+        && !node.values().all(|(_, index)| lowering.layouts[index].is_packed(Format::RowMajor))
+    {
+        return Err(Error::unsupported(
+            "reshape",
+            "between operations, only packed row-major tensors can be reshaped",
+        ));
     }
-    let roles = [("x", CUDNN_ATTR_OPERATION_RESHAPE_XDESC), ("result", CUDNN_ATTR_OPERATION_RESHAPE_YDESC)];
+    let roles =
+        [("x", CUDNN_ATTR_OPERATION_RESHAPE_XDESC), ("result", CUDNN_ATTR_OPERATION_RESHAPE_YDESC)];
     lowering.operation(CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR, node, &roles)
 }
 
 pub(super) fn concat(lowering: &Lowering<'_>, node: &Node, axis: usize) -> Result<Builder> {
-    let parts: Vec<_> = node.inputs.iter().map(|&(_, index)| lowering.tensors[index].clone()).collect();
+    let parts: Vec<_> =
+        node.inputs.iter().map(|&(_, index)| lowering.tensors[index].clone()).collect();
     Builder::new(CUDNN_BACKEND_OPERATION_CONCAT_DESCRIPTOR)?
         .set_sizes(CUDNN_ATTR_OPERATION_CONCAT_AXIS, &[lowering.axis(node.inputs[0], axis)])?
         .link_all(CUDNN_ATTR_OPERATION_CONCAT_INPUT_DESCS, &parts)?

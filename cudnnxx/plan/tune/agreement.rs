@@ -19,13 +19,18 @@ impl Sample {
         };
         let finite = self.elements.iter().filter(|element| element.is_finite());
         let allowed = tolerance * finite.fold(0f64, |largest, element| largest.max(element.abs()));
-        self.elements.iter().zip(&other.elements).all(|(a, b)| a == b || (a - b).abs() <= allowed || (a.is_nan() && b.is_nan()))
+        self.elements
+            .iter()
+            .zip(&other.elements)
+            .all(|(a, b)| a == b || (a - b).abs() <= allowed || (a.is_nan() && b.is_nan()))
     }
 }
 
 /// The commonest outcome. Of equally common ones, the first: that of the better-ranked engine.
 pub(super) fn majority(outcomes: impl Iterator<Item = usize> + Clone) -> Option<usize> {
-    outcomes.clone().min_by_key(|&outcome| std::cmp::Reverse(outcomes.clone().filter(|&other| other == outcome).count()))
+    outcomes.clone().min_by_key(|&outcome| {
+        std::cmp::Reverse(outcomes.clone().filter(|&other| other == outcome).count())
+    })
 }
 
 #[cfg(test)]
@@ -36,7 +41,8 @@ mod tests {
 
     #[gtest]
     fn rounding_agrees_and_a_wrong_or_missing_element_does_not() {
-        let sample = |elements: &[f64]| Sample { data_type: DataType::F16, elements: elements.to_vec() };
+        let sample =
+            |elements: &[f64]| Sample { data_type: DataType::F16, elements: elements.to_vec() };
         let right = sample(&[10.0, -3.0, f64::NAN]);
         expect_true!(right.agrees_with(&sample(&[10.01, -3.01, f64::NAN])));
         expect_false!(right.agrees_with(&sample(&[10.0, 0.0, f64::NAN])));

@@ -53,7 +53,8 @@ pub(super) fn fastest(
     candidates[1..].sort_by_key(|candidate| candidate.engine.has(Note::RuntimeCompilation));
     let rig = Rig::new(handle, search.expanded.source)?;
     let (outcomes, trials, start) = (Vec::new(), Vec::new(), Instant::now());
-    let mut tuner = Tuner { handle, search, kernels, rig, outcomes, trials, start, budget: tuning.budget };
+    let mut tuner =
+        Tuner { handle, search, kernels, rig, outcomes, trials, start, budget: tuning.budget };
     candidates.iter().try_for_each(|candidate| tuner.try_out(candidate))?;
     if tuning.knobs {
         tuner.turn_knobs()?;
@@ -90,7 +91,9 @@ impl Tuner<'_, '_> {
         if self.is_spent() {
             return Ok(());
         }
-        let Some(built) = self.search.build(self.handle, candidate, self.kernels)? else { return Ok(()) };
+        let Some(built) = self.search.build(self.handle, candidate, self.kernels)? else {
+            return Ok(());
+        };
         let kernel = Compiled::new(self.handle, self.search.expanded, built.clone())?.kernel;
         let to_beat = self.trials.iter().map(|trial| trial.time).min();
         let (time, output) = match self.rig.measure(&kernel, to_beat) {
@@ -101,7 +104,9 @@ impl Tuner<'_, '_> {
             },
         };
         tracing::debug!(engine = %built.engine, ?time, "timed");
-        let agrees = |known: &Vec<Sample>| known.iter().zip(&output).all(|(known, new)| known.agrees_with(new));
+        let agrees = |known: &Vec<Sample>| {
+            known.iter().zip(&output).all(|(known, new)| known.agrees_with(new))
+        };
         let outcome = self.outcomes.iter().position(agrees).unwrap_or(self.outcomes.len());
         if outcome == self.outcomes.len() {
             self.outcomes.push(output);
@@ -120,7 +125,10 @@ impl Tuner<'_, '_> {
             let Some(best) = self.best().map(|best| best.engine.clone()) else { break };
             for engine in values.into_iter().map(|value| best.with_knob(knob, value)) {
                 let tried = self.trials.iter().any(|trial| trial.built.engine.is_like(&engine));
-                if !tried && !self.is_spent() && let Some(candidate) = self.search.configure(&engine)? {
+                if !tried
+                    && !self.is_spent()
+                    && let Some(candidate) = self.search.configure(&engine)?
+                {
                     self.try_out(&candidate)?;
                 }
             }

@@ -30,30 +30,52 @@ impl Rig {
         let mut random = fastrand::Rng::with_seed(0);
         let tensors = graph.ports.iter().map(|&index| {
             let port = port(&graph.values[index]);
-            let (data_type, mut buffer) = (port.spec.data_type, DeviceBuffer::uninit(handle, port.spec.bytes())?);
+            let (data_type, mut buffer) =
+                (port.spec.data_type, DeviceBuffer::uninit(handle, port.spec.bytes())?);
             if !port.writes {
                 let range = if data_type.accumulator().is_float() { 1.0 } else { 4.0 };
-                let elements = (0..PERIOD.min(port.spec.layout.span())).map(|_| (random.f64() * 2.0 - 1.0) * range);
+                let elements = (0..PERIOD.min(port.spec.layout.span()))
+                    .map(|_| (random.f64() * 2.0 - 1.0) * range);
                 cuda::repeat(handle.stream(), &mut buffer, &data_type.encode(elements))?;
             }
             Ok((port, buffer))
         });
-        let scalars = graph.scalars.iter().map(|&index| HostScalar::of(graph.values[index].spec.data_type, 1.0));
-        Ok(Self { handle: handle.clone(), tensors: tensors.collect::<Result<_>>()?, scalars: scalars.collect() })
+        let scalars = graph
+            .scalars
+            .iter()
+            .map(|&index| HostScalar::of(graph.values[index].spec.data_type, 1.0));
+        Ok(Self {
+            handle: handle.clone(),
+            tensors: tensors.collect::<Result<_>>()?,
+            scalars: scalars.collect(),
+        })
     }
 
     /// The kernel's time and its outputs. One that is far slower than `to_beat` is timed roughly.
-    pub fn measure(&mut self, kernel: &Arc<Kernel>, to_beat: Option<Duration>) -> Result<(Duration, Vec<Sample>)> {
+    pub fn measure(
+        &mut self,
+        kernel: &Arc<Kernel>,
+        to_beat: Option<Duration>,
+    ) -> Result<(Duration, Vec<Sample>)> {
         let _alone = TIMING.lock();
-        self.tensors.iter_mut().filter(|(port, _)| port.writes).try_for_each(|(_, buffer)| buffer.zero())?;
+        self.tensors
+            .iter_mut()
+            .filter(|(port, _)| port.writes)
+            .try_for_each(|(_, buffer)| buffer.zero())?;
         let (handle, stream) = (&self.handle, self.handle.stream());
-        let operands = self.tensors.iter().map(|(port, buffer)| handle.lend("tuning").untyped(buffer, &port.spec, port.writes));
+        let operands = self
+            .tensors
+            .iter()
+            .map(|(port, buffer)| handle.lend("tuning").untyped(buffer, &port.spec, port.writes));
         let operands = operands.collect::<Result<Vec<_>>>()?;
         // Replays leave out the host's cost, which hides that of a small kernel. Their workspace
         // is their own, so the handle's does not grow.
         let timed = |launches: u32, rounds| {
             let mut outcome = Ok(());
-            let replay = capture::record(stream, || outcome = (0..launches).try_for_each(|_| kernel.launch(handle, &operands, &self.scalars)));
+            let replay = capture::record(stream, || {
+                outcome =
+                    (0..launches).try_for_each(|_| kernel.launch(handle, &operands, &self.scalars))
+            });
             let replay = outcome.and(replay)?;
             replay.launch()?;
             (0..rounds).try_fold(Duration::MAX, |least, _| -> Result<_> {
@@ -72,7 +94,13 @@ impl Rig {
             let (first, last) = ends.split_at_mut(buffer.len().min(PERIOD * data_type.size()));
             cuda::read(stream, buffer, 0, first)?;
             cuda::read(stream, buffer, buffer.len() - last.len(), last)?;
-            Ok(Sample { data_type, elements: ends.chunks(data_type.size()).map(|bytes| data_type.decode(bytes)).collect() })
+            Ok(Sample {
+                data_type,
+                elements: ends
+                    .chunks(data_type.size())
+                    .map(|bytes| data_type.decode(bytes))
+                    .collect(),
+            })
         });
         Ok((time, outputs.collect::<Result<_>>()?))
     }
