@@ -328,7 +328,7 @@ impl Layout {
         let proper =
             |dims: &[usize]| dims.iter().copied().filter(|&dim| dim != 1).collect::<Dims>();
         let (own, wanted) = (proper(self.dims()), proper(dims));
-        if own == wanted || *own == [wanted.iter().product()] {
+        if own == wanted || *own == [wanted.iter().product::<usize>()] {
             return self.reshape(dims);
         }
         let expected = match *wanted {

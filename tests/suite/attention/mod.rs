@@ -1,1 +1,3 @@
-
+mod graph;
+mod indices;
+pub mod one_call;

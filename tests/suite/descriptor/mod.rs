@@ -1,1 +1,7 @@
+mod batch_norm;
 mod convolution;
+mod dropout;
+mod elementwise;
+mod lifetime;
+mod local;
+mod sequence;

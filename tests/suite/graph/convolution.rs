@@ -85,7 +85,7 @@ fn every_listed_engine_can_be_chosen_by_hand() -> Result<()> {
     let gy = g.output::<f16>("y", t)?;
     for engine in dnn.engines(&g)? {
         let plan = dnn.plan_on(&g, &engine)?;
-        expect_eq!(plan.engine().index(), engine.index());
+        expect_eq!(plan.engine().map(plan::Engine::index), Some(engine.index()));
         let mut y = Guarded::output(&dnn, *g.layout(gy)?)?;
         plan.bind().input(gx, &*x).input(gw, &*w).output(gy, &mut *y).launch()?;
         expect_close::<f16>(&y.read()?, &case.forward(&x_values, &w_values), engine);

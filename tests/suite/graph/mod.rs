@@ -1,3 +1,6 @@
 mod building;
 mod convolution;
+mod operations;
+mod patterns;
 mod profile;
+mod properties;

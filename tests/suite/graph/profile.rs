@@ -103,7 +103,7 @@ fn a_damaged_profile_is_an_error() -> Result<()> {
 fn a_devices_own_profile_offers_the_engine_that_it_plans() -> Result<()> {
     let (dnn, graph) = (gpu(), convolution::<f16>(&cases()[0], Format::ChannelsLast)?);
     let profile = DeviceProfile::from_json(DeviceProfile::of(dnn.device())?.as_json())?;
-    let chosen = dnn.plan(&graph)?.engine().index();
+    let chosen = dnn.plan(&graph)?.engine().unwrap().index();
     expect_true!(
         profile.engines(&graph, &Options::new())?.iter().any(|engine| engine.index() == chosen)
     );

@@ -1,148 +1,131 @@
 use cudnnxx::*;
-use googletest::prelude::{expect_eq, expect_that, gtest, ok};
+use googletest::prelude::{expect_eq, gtest};
 
-use crate::reference::activation::apply;
+use crate::reference::activation::{ALL, apply};
 use crate::reference::convolution::Case;
 use crate::reference::convolution_cases::cases;
+use crate::reference::dense::sum;
 use crate::support::*;
 
-/// Plain, then with a bias, a residual and `activation`, each tensor `shift` elements misaligned.
-fn check<T: Float>(
-    dnn: &Cudnn,
-    case: &Case,
-    layouts: [Layout; 3],
-    shift: usize,
+/// The tensors of an epilogue, and what it makes of a result.
+pub struct Ending<T> {
+    bias: (Guarded<T>, Array),
+    residual: (Guarded<T>, Array),
     activation: Activation,
-) -> Result<()> {
-    let input = |layout: Layout, seed| {
-        let values = Array::random::<T>(layout.dims(), seed);
-        Guarded::<T>::shifted(dnn, layout, shift, Some(&values)).map(|tensor| (tensor, values))
-    };
-    let ((x, x_values), (w, w_values)) = (input(layouts[0], 1)?, input(layouts[1], 2)?);
-    let (residual, residual_values) = input(layouts[2], 3)?;
-    let (bias, bias_values) = input(Layout::packed([case.w[0]])?, 4)?;
-    let plain = case.forward(&x_values, &w_values);
-
-    let mut y = Guarded::shifted(dnn, layouts[2], shift, None)?;
-    dnn.conv(&case.parameters(), &*x, &*w, &mut *y)?;
-    expect_close::<T>(&y.read()?, &plain, (case, layouts, shift));
-
-    let mut y = Guarded::shifted(dnn, layouts[2], shift, None)?;
-    let epilogue = Epilogue::new().bias(&*bias).residual(&*residual).activation(activation);
-    dnn.conv_fused(&case.parameters(), &*x, &*w, &epilogue, &mut *y)?;
-    let sum = plain.zip(&residual_values, |y, residual| y + residual);
-    let expected =
-        sum.zip(&Array { dims: case.bias(), ..bias_values }, |y, bias| apply(activation, y + bias));
-    expect_close::<T>(&y.read()?, &expected, (case, layouts, shift, activation));
-    Ok(())
 }
 
-fn layouts(case: &Case, formats: [Format; 3]) -> [Layout; 3] {
-    let dims = [&case.x, &case.w, &case.y()];
-    std::array::from_fn(|i| Layout::new(dims[i], formats[i]).unwrap())
+impl<T: Float> Ending<T> {
+    pub fn new(p: &Placer, y: &[usize], axis: usize, activation: Activation) -> Result<Self> {
+        let (bias, values) = p.input(&y[axis..=axis])?;
+        let dims: Vec<_> =
+            (0..y.len()).map(|other| if other == axis { y[axis] } else { 1 }).collect();
+        Ok(Self { bias: (bias, values.reshaped(&dims)), residual: p.input(y)?, activation })
+    }
+
+    pub fn epilogue(&self) -> Epilogue<'_, T> {
+        Epilogue::new().bias(&*self.bias.0).residual(&*self.residual.0).activation(self.activation)
+    }
+
+    /// An activation can shrink the result, but not the rounding errors of the sum before it.
+    pub fn expect(&self, y: &Guarded<T>, result: &Array, case: impl std::fmt::Debug) -> Result<()> {
+        let sum = result
+            .zip(&self.residual.1, |y, residual| y + residual)
+            .zip(&self.bias.1, |y, bias| y + bias);
+        expect_within::<T>(
+            &y.read()?,
+            &sum.map(|y| apply(self.activation, y)),
+            result.largest().max(1.0),
+            (self.activation, case),
+        );
+        Ok(())
+    }
+}
+
+pub fn forward<T: Float>(p: &Placer, case: &Case, activation: Option<Activation>) -> Result<()> {
+    let ((x, xs), (w, ws), mut y) =
+        (p.input::<T>(&case.x)?, p.input(&case.w)?, p.output(&case.y())?);
+    let Some(activation) = activation else {
+        p.conv(&case.parameters(), &*x, &*w, &mut *y)?;
+        return y.expect_sums(&case.forward(&xs, &ws), (case, p));
+    };
+    let ending = Ending::new(p, &case.y(), 1, activation)?;
+    p.conv_fused(&case.parameters(), &*x, &*w, &ending.epilogue(), &mut *y)?;
+    ending.expect(&y, &case.forward(&xs, &ws), (case, p))
+}
+
+pub fn backward<T: Float>(p: &Placer, case: &Case) -> Result<()> {
+    let ((x, xs), (w, ws), (dy, dys)) =
+        (p.input::<T>(&case.x)?, p.input(&case.w)?, p.input(&case.y())?);
+    let (mut dx, mut dw, mut db) =
+        (p.output(&case.x)?, p.output(&case.w)?, p.output(&case.w[..1])?);
+    p.conv_backward_data(&case.parameters(), &*dy, &*w, &mut *dx)?;
+    p.conv_backward_filter(&case.parameters(), &*x, &*dy, &mut *dw)?;
+    p.conv_backward_bias(&*dy, &mut *db)?;
+    dx.expect_sums(&case.backward_data(&dys, &ws), ("dx", case, p))?;
+    dw.expect_sums(&case.backward_filter(&xs, &dys), ("dw", case, p))?;
+    db.expect_sums(&sum(&dys, &case.bias()), ("db", case, p))
+}
+
+/// The transposed convolution maps the case's `y` to its `x`.
+pub fn transposed<T: Float>(p: &Placer, case: &Case) -> Result<()> {
+    let ((x, xs), (w, ws), (dy, dys)) =
+        (p.input::<T>(&case.y())?, p.input(&case.w)?, p.input(&case.x)?);
+    let (mut y, mut dx, mut dw) = (p.output(&case.x)?, p.output(&case.y())?, p.output(&case.w)?);
+    let (conv, ending) = (case.parameters(), Ending::new(p, &case.x, 1, Activation::Relu)?);
+    p.conv_transpose(&conv, &*x, &*w, &ending.epilogue(), &mut *y)?;
+    p.conv_transpose_backward_data(&conv, &*dy, &*w, &mut *dx)?;
+    p.conv_transpose_backward_filter(&conv, &*x, &*dy, &mut *dw)?;
+    ending.expect(&y, &case.backward_data(&xs, &ws), (case, p))?;
+    dx.expect_sums(&case.forward(&dys, &ws), ("dx", case, p))?;
+    dw.expect_sums(&case.backward_filter(&dys, &xs), ("dw", case, p))
+}
+
+fn each_case(check: impl Fn(&Placer, &Case)) {
+    let odd = [
+        Case::new(&[0, 3, 3, 3], &[4, 3, 3, 3], 1, 1, 1),
+        Case { after: vec![0, 2], ..cases().remove(0) },
+    ];
+    for p in Placer::each(&gpu()) {
+        cases().iter().chain(&odd).for_each(|case| check(&p, case));
+    }
 }
 
 #[gtest]
 #[ignore = "needs a GPU"]
 fn every_shape_matches_the_reference() {
-    let dnn = gpu();
-    for case in cases().into_iter().chain([Case::new(&[0, 3, 3, 3], &[4, 3, 3, 3], 1, 1, 1)]) {
-        for format in FORMATS {
-            each_float!(check(&dnn, &case, layouts(&case, [format; 3]), 0, Activation::Relu));
-        }
-    }
-}
-
-#[gtest]
-#[ignore = "needs a GPU"]
-fn views_and_mixed_formats_match_the_reference() -> Result<()> {
-    let (dnn, case) = (gpu(), cases().remove(0));
-    let [nchw, nhwc] = FORMATS;
-    let plain = layouts(&case, [nhwc; 3]);
-    let gapped = plain.map(|layout| {
-        let wider: Vec<_> = layout.dims().iter().map(|dim| dim + 3).collect();
-        Layout::strided(layout.dims(), layout.like(wider).unwrap().strides()).unwrap()
+    each_case(|p, case| {
+        [None, Some(Activation::Relu)]
+            .into_iter()
+            .for_each(|activation| each_float!(forward(p, case, activation)))
     });
-    for (layouts, shift) in [
-        (plain, 1),
-        (gapped, 0),
-        (layouts(&case, [nhwc, nchw, nhwc]), 0),
-        (layouts(&case, [nchw, nchw, nhwc]), 0),
-    ] {
-        each_float!(check(&dnn, &case, layouts, shift, Activation::Relu));
-    }
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn every_gradient_matches_the_reference() {
+    each_case(|p, case| each_float!(backward(p, case)));
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn every_transposed_shape_matches_the_reference() {
+    each_case(|p, case| each_float!(transposed(p, case)));
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn every_activation_is_fused() -> Result<()> {
+    let p = Placer::new(&gpu(), STYLES[1], 0);
+    ALL.into_iter().try_for_each(|activation| forward::<f16>(&p, &cases()[0], Some(activation)))
+}
+
+#[gtest]
+fn a_transposed_convolution_undoes_the_shape_of_its_own() -> Result<()> {
+    let (conv, w) =
+        (Convolution::new().stride([2, 3]).padding([1, 0]).groups(2), Layout::nchw([8, 3, 4, 3])?);
+    let y = conv.transposed_output_layout(&Layout::nhwc([2, 8, 5, 5])?, &w)?;
+    expect_eq!(y, Layout::nhwc([2, 6, 10, 15])?);
+    expect_eq!(conv.output_layout(&y, &w)?.dims(), [2, 8, 5, 5]);
+    expect_error(conv.transposed_output_layout(&y, &w), &["`w`", "the first 6"]);
     Ok(())
-}
-
-#[gtest]
-#[ignore = "needs a GPU"]
-fn every_activation_matches_the_reference() {
-    use Activation::*;
-    let (dnn, case) = (gpu(), cases().remove(0));
-    let with = |number: f64| number.into();
-    let all = [
-        Identity,
-        Activation::RELU6,
-        LeakyRelu(with(0.1)),
-        Sigmoid,
-        Tanh,
-        Elu(with(0.7)),
-        Swish(with(1.5)),
-        Gelu,
-        GeluTanh,
-        Softplus(with(2.0)),
-    ];
-    for activation in all {
-        let result =
-            check::<f16>(&dnn, &case, layouts(&case, [Format::ChannelsLast; 3]), 0, activation);
-        expect_that!(result, ok(()), "{activation:?}");
-    }
-}
-
-#[gtest]
-#[ignore = "needs a GPU"]
-fn the_stride_of_a_size_one_dim_changes_nothing() -> Result<()> {
-    let (dnn, case) = (gpu(), Case::new(&[2, 8, 1, 16], &[8, 8, 1, 3], 0, 1, 1));
-    for stride in [0, 1, 8, 128, 999] {
-        let mut layouts = layouts(&case, [Format::ChannelsLast; 3]);
-        layouts[0] = Layout::strided(&case.x, [128, 1, stride, 8])?;
-        check::<f16>(&dnn, &case, layouts, 0, Activation::Relu)?;
-    }
-    Ok(())
-}
-
-#[gtest]
-#[ignore = "needs a GPU"]
-fn a_filter_stretched_by_a_zero_stride_is_read_as_it_looks() -> Result<()> {
-    let dnn = gpu();
-    let x = Tensor::from_host(&dnn, Layout::packed([1, 1, 3])?, &[1f64; 3])?;
-    let w = Tensor::from_host(&dnn, Layout::packed([1, 1, 1])?, &[1.0])?.broadcast_to([1, 1, 2])?;
-    let mut y = Guarded::output(&dnn, Layout::packed([1, 1, 2])?)?;
-    dnn.conv(&Convolution::new(), &x, &w, &mut *y)?;
-    expect_eq!(y.read()?.data, [2.0, 2.0]);
-    Ok(())
-}
-
-#[gtest]
-#[ignore = "needs a GPU"]
-fn nan_survives_a_fused_relu() {
-    fn check<T: Float>(dnn: &Cudnn, format: Format) -> Result<()> {
-        let case = Case::new(&[2, 32, 7, 7], &[16, 32, 1, 1], 0, 1, 1);
-        let [xl, wl, yl] = layouts(&case, [format; 3]);
-        let mut x_values = Array::random::<T>(&case.x, 1);
-        x_values.data[5] = f64::NAN;
-        let (x, (w, w_values)) =
-            (Guarded::<T>::input(dnn, xl, &x_values)?, Guarded::random(dnn, wl, 2)?);
-        let (bias, mut y) = (Tensor::zeros(dnn, Layout::packed([16])?)?, Guarded::output(dnn, yl)?);
-        let epilogue = Epilogue::new().bias(&bias).activation(Activation::Relu);
-        dnn.conv_fused(&case.parameters(), &*x, &*w, &epilogue, &mut *y)?;
-        expect_close::<T>(
-            &y.read()?,
-            &case.forward(&x_values, &w_values).map(|y| apply(Activation::Relu, y)),
-            format,
-        );
-        Ok(())
-    }
-    let dnn = gpu();
-    FORMATS.into_iter().for_each(|format| each_float!(check(&dnn, format)));
 }

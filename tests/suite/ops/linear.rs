@@ -1,46 +1,89 @@
+use cudnnxx::ops::LinearGradients;
 use cudnnxx::*;
 use googletest::prelude::{expect_eq, gtest};
 
-use crate::reference::convolution::Case;
+use super::convolution::Ending;
+use crate::reference::dense::{matmul as product, sum, transposed};
 use crate::support::*;
 
-fn check<T: Float>(
-    dnn: &Cudnn,
+pub fn linear<T: Float>(
+    p: &Placer,
     [batch, rows, inputs, outputs]: [usize; 4],
-    transposed: bool,
+    activation: Activation,
 ) -> Result<()> {
-    let (x, x_values) = Guarded::<T>::random(dnn, Layout::packed([batch, rows, inputs])?, 1)?;
-    let stored = Layout::packed([inputs, outputs])?.transpose(0, 1)?;
-    let (w, w_values) = Guarded::random(
-        dnn,
-        if transposed { stored } else { Layout::packed([outputs, inputs])? },
-        2,
+    let dims = [batch, rows, outputs];
+    let ((x, xs), (w, ws), (dy, dys)) =
+        (p.input::<T>(&[batch, rows, inputs])?, p.input(&[outputs, inputs])?, p.input(&dims)?);
+    let (mut y, mut dx, mut dw, mut db) =
+        (p.output(&dims)?, p.output(&xs.dims)?, p.output(&ws.dims)?, p.output(&[outputs])?);
+    let (ending, ws) = (Ending::new(p, &dims, 2, activation)?, ws.reshaped(&[1, outputs, inputs]));
+    p.linear(&*x, &*w, &ending.epilogue(), &mut *y)?;
+    p.linear_backward(
+        &*x,
+        &*w,
+        &*dy,
+        LinearGradients { dx: Some(&mut *dx), dw: Some(&mut *dw), dbias: Some(&mut *db) },
     )?;
-    let (bias, bias_values) = Guarded::random(dnn, Layout::packed([outputs])?, 3)?;
-    let mut y = Guarded::output(dnn, Layout::packed([batch, rows, outputs])?)?;
-    dnn.linear(&*x, &*w, &Epilogue::new().bias(&*bias).activation(Activation::Relu), &mut *y)?;
+    ending.expect(&y, &product(&xs, &transposed(&ws)), (&xs.dims, p))?;
+    dx.expect_sums(&product(&dys, &ws), ("dx", p))?;
+    dw.expect_sums(&sum(&product(&transposed(&dys), &xs), &ws.dims), ("dw", p))?;
+    db.expect_sums(&sum(&dys, &[1, 1, outputs]), ("db", p))
+}
 
-    let case = Case::new(&[batch * rows, inputs, 1], &[outputs, inputs, 1], 0, 1, 1);
-    let bias_values = Array { dims: case.bias(), ..bias_values };
-    let expected =
-        case.forward(&x_values, &w_values).zip(&bias_values, |y, bias| (y + bias).max(0.0));
-    expect_close::<T>(
-        &y.read()?,
-        &Array { dims: y.dims().to_vec(), ..expected },
-        (case, transposed),
-    );
-    Ok(())
+pub fn matmul<T: Float>(p: &Placer, a: &[usize], b: &[usize]) -> Result<()> {
+    let rank = a.len().max(b.len());
+    let ((left, lefts), (right, rights)) = (p.input::<T>(a)?, p.input(b)?);
+    let (lefts, rights) = (lefts.with_rank(rank), rights.with_rank(rank));
+    let expected = product(&lefts, &rights);
+    let ((dy, dys), mut y, mut da, mut db) =
+        (p.input(&expected.dims)?, p.output(&expected.dims)?, p.output(a)?, p.output(b)?);
+    p.matmul(&*left, &*right, &Epilogue::new(), &mut *y)?;
+    p.matmul_backward(
+        &*left,
+        &*right,
+        &*dy,
+        LinearGradients { dx: Some(&mut *da), dw: Some(&mut *db), dbias: None },
+    )?;
+    y.expect_sums(&expected, (a, b, p))?;
+    da.expect_sums(&sum(&product(&dys, &transposed(&rights)), &lefts.dims), ("da", a, b, p))?;
+    db.expect_sums(&sum(&product(&transposed(&lefts), &dys), &rights.dims), ("db", a, b, p))
 }
 
 #[gtest]
 #[ignore = "needs a GPU"]
-fn linear_matches_the_reference() {
-    let dnn = gpu();
-    for sizes in [[2, 16, 64, 40], [1, 1, 512, 1000], [3, 5, 7, 11], [0, 4, 8, 8]] {
-        for transposed in [false, true] {
-            each_float!(check(&dnn, sizes, transposed));
+fn linear_and_its_gradients_match_the_reference() {
+    for p in &Placer::each(&gpu()) {
+        for sizes in [[2, 16, 64, 40], [1, 1, 512, 1000], [3, 5, 7, 11], [0, 4, 8, 8], [2, 3, 0, 4]]
+        {
+            each_float!(linear(p, sizes, Activation::Relu));
         }
     }
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn matmul_and_its_gradients_match_the_reference() {
+    let shapes: [[&[usize]; 2]; 5] = [
+        [&[24, 32], &[32, 16]],
+        [&[3, 5, 7], &[3, 7, 9]],
+        [&[2, 1, 8, 16], &[3, 16, 8]],
+        [&[4, 8, 16], &[16, 1]],
+        [&[1, 16], &[2, 16, 24]],
+    ];
+    for p in &Placer::each(&gpu()) {
+        shapes.into_iter().for_each(|[a, b]| each_float!(matmul(p, a, b)));
+    }
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn a_matmul_takes_an_epilogue() -> Result<()> {
+    let p = &Placer::plain(&gpu());
+    let ((a, lefts), (b, rights), mut y) =
+        (p.input::<bf16>(&[3, 32, 64])?, p.input(&[3, 64, 48])?, p.output(&[3, 32, 48])?);
+    let ending = Ending::new(p, y.dims(), 2, Activation::Gelu)?;
+    p.matmul(&*a, &*b, &ending.epilogue(), &mut *y)?;
+    ending.expect(&y, &product(&lefts, &rights), p)
 }
 
 #[gtest]
@@ -53,10 +96,25 @@ fn f32_is_exact_unless_tf32_is_allowed() -> Result<()> {
         Tensor::from_host(&dnn, square, &[fine; SIZE * SIZE])?,
         Tensor::from_host(&dnn, square, &identity)?,
     );
-    let mut y = Tensor::uninit(&dnn, square)?;
+    let mut g = Graph::new();
+    let (gx, gw) = (g.input("x", &x), g.input("w", &w));
+    let product = g.matmul(gx, gw)?;
+    let gy = g.output::<f32>("y", product)?;
     for (tf32, expected) in [(false, fine), (true, 1.0), (false, fine)] {
-        dnn.with_options(Options::new().tf32(tf32)).linear(&x, &w, &Epilogue::new(), &mut y)?;
-        expect_eq!(y.to_host()?.into_iter().find(|&y| y != expected), None, "tf32: {tf32}");
+        let dnn = dnn.with_options(Options::new().tf32(tf32));
+        for api in ["linear", "matmul", "graph"] {
+            let mut y = Guarded::output(&dnn, square)?;
+            match api {
+                "linear" => dnn.linear(&x, &w, &Epilogue::new(), &mut *y),
+                "matmul" => dnn.matmul(&x, &w, &Epilogue::new(), &mut *y),
+                _ => dnn.plan(&g)?.bind().input(gx, &x).input(gw, &w).output(gy, &mut *y).launch(),
+            }?;
+            expect_eq!(
+                y.read()?.data.into_iter().find(|&y| y != expected.into()),
+                None,
+                "{api}, tf32: {tf32}"
+            );
+        }
     }
     Ok(())
 }

@@ -1,29 +1,80 @@
-use cudnnxx::params::PoolingMode::*;
+use cudnnxx::params::{PoolingMode, Softmax};
 use cudnnxx::*;
 use googletest::prelude::gtest;
 
-use crate::reference::pooling::Case;
+use crate::reference::dense::{log_softmax, sum};
+use crate::reference::pooling::{Case, MODES};
 use crate::support::*;
 
-fn check<T: Float>(dnn: &Cudnn, case: &Case, formats: [Format; 2]) -> Result<()> {
-    let (x, values) = Guarded::<T>::random(dnn, Layout::new(&case.x, formats[0])?, 1)?;
-    let mut y = Guarded::output(dnn, Layout::new(case.y(), formats[1])?)?;
-    dnn.pool(&case.parameters(), &*x, &mut *y)?;
-    expect_close::<T>(&y.read()?, &case.forward(&values), (case, formats));
-    Ok(())
+pub fn pool<T: Float>(p: &Placer, case: &Case) -> Result<()> {
+    let xs = case.distinct_input();
+    let (x, (dy, dys), mut y, mut dx) =
+        (p.holding::<T>(&xs)?, p.input(&case.y())?, p.output(&case.y())?, p.output(&case.x)?);
+    p.pool(&case.parameters(), &*x, &mut *y)?;
+    p.pool_backward(&case.parameters(), &*x, &*y, &*dy, &mut *dx)?;
+    y.expect_sums(&case.forward(&xs), (case, p))?;
+    dx.expect_sums(&case.backward(&xs, &dys), ("dx", case, p))
+}
+
+/// With no axis, over all but the first.
+pub fn softmax<T: Float>(p: &Placer, dims: &[usize], axis: Option<usize>, log: bool) -> Result<()> {
+    let settings = axis.map_or(Softmax::per_instance(), Softmax::over);
+    let settings = if log { settings.log() } else { settings };
+    let totals: Vec<_> = (0..dims.len())
+        .map(|other| if axis.map_or(other > 0, |axis| axis == other) { 1 } else { dims[other] })
+        .collect();
+    let ((x, xs), (dy, dys), mut y, mut dx) =
+        (p.input::<T>(dims)?, p.input(dims)?, p.output(dims)?, p.output(dims)?);
+    p.softmax(&settings, &*x, &mut *y)?;
+    p.softmax_backward(&settings, &*y, &*dy, &mut *dx)?;
+    y.expect(
+        &log_softmax(&xs, &totals).map(|y| if log { y } else { y.exp() }),
+        (dims, settings, p),
+    )?;
+    let ys = y.read()?;
+    let expected = match log {
+        true => dys
+            .zip(&ys.map(f64::exp).zip(&sum(&dys, &totals), |y, total| y * total), |dy, share| {
+                dy - share
+            }),
+        false => dys
+            .zip(&sum(&dys.zip(&ys, |dy, y| dy * y), &totals), |dy, mean| dy - mean)
+            .zip(&ys, |dy, y| dy * y),
+    };
+    dx.expect_sums(&expected, ("dx", dims, settings, p))
 }
 
 #[gtest]
 #[ignore = "needs a GPU"]
-fn every_mode_and_rank_matches_the_reference() {
-    let dnn = gpu();
-    let [nchw, nhwc] = FORMATS;
-    for x in [vec![2, 8, 11, 9], vec![3, 5, 12], vec![2, 4, 5, 6, 7], vec![0, 4, 5, 5]] {
-        for mode in [Max, MaxDeterministic, Average, AverageExcludingPadding] {
-            let case = Case { x: x.clone(), mode, size: 3, stride: 2, padding: 1 };
-            for formats in [[nchw, nchw], [nhwc, nhwc], [nhwc, nchw]] {
-                each_float!(check(&dnn, &case, formats));
-            }
+fn every_mode_and_rank_of_pooling_matches_the_reference() {
+    for p in &Placer::each(&gpu()) {
+        for x in [vec![2, 8, 11, 9], vec![3, 5, 12], vec![2, 4, 5, 6, 7], vec![0, 4, 5, 5]] {
+            MODES.into_iter().for_each(|mode| {
+                each_float!(pool(p, &Case { x: x.clone(), mode, size: 3, stride: 2, padding: 1 }))
+            });
+        }
+        // Some elements are in no window.
+        each_float!(pool(
+            p,
+            &Case { x: vec![2, 8, 8, 8], mode: PoolingMode::Max, size: 2, stride: 5, padding: 0 }
+        ));
+    }
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn softmax_over_any_dim_matches_the_reference() {
+    let shapes: [(&[usize], _); 6] = [
+        (&[3, 10, 4, 5], Some(1)),
+        (&[3, 10, 4, 5], Some(3)),
+        (&[3, 4, 5], None),
+        (&[7, 3000], Some(1)),
+        (&[33], Some(0)),
+        (&[0, 4], Some(1)),
+    ];
+    for p in &Placer::each(&gpu()) {
+        for (dims, axis) in shapes {
+            [false, true].into_iter().for_each(|log| each_float!(softmax(p, dims, axis, log)));
         }
     }
 }

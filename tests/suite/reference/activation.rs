@@ -3,6 +3,30 @@
 use std::f64::consts::PI;
 
 use cudnnxx::Activation;
+use cudnnxx::params::Real;
+
+/// The first seven have descriptors.
+pub const ALL: [Activation; 11] = {
+    use Activation::*;
+    [
+        Identity,
+        Relu,
+        ClippedRelu(Real::new(2.3)),
+        Sigmoid,
+        Tanh,
+        Elu(Real::new(0.7)),
+        Swish(Real::new(1.5)),
+        Gelu,
+        GeluTanh,
+        LeakyRelu(Real::new(0.1)),
+        Softplus(Real::new(2.0)),
+    ]
+};
+
+/// By central differences.
+pub fn derivative(activation: Activation, x: f64) -> f64 {
+    (apply(activation, x + 1e-7) - apply(activation, x - 1e-7)) / 2e-7
+}
 
 pub fn apply(activation: Activation, x: f64) -> f64 {
     let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());

@@ -5,6 +5,13 @@ use cudnnxx::params::PoolingMode;
 
 use crate::support::array::{Array, indices};
 
+pub const MODES: [PoolingMode; 4] = [
+    PoolingMode::Max,
+    PoolingMode::MaxDeterministic,
+    PoolingMode::Average,
+    PoolingMode::AverageExcludingPadding,
+];
+
 /// The same size, stride and padding in every dim.
 #[derive(Clone, Debug)]
 pub struct Case {
@@ -51,6 +58,24 @@ impl Case {
             }
         };
         (inside, 1.0 / count as f64)
+    }
+
+    /// Values that every type holds exactly, of which no window of up to 3 holds two that are equal.
+    pub fn distinct_input(&self) -> Array {
+        let noise = Array::random::<f64>(&self.x, 1);
+        let cell = |index: &[usize]| index[2..].iter().fold(0, |cell, i| cell * 3 + i % 3) as f64;
+        Array::from_fn(&self.x, |index| {
+            ((noise.at(index) * 4.0).floor() * 32.0 + cell(index)) / 128.0
+        })
+    }
+
+    pub fn backward(&self, x: &Array, dy: &Array) -> Array {
+        let mut dx = Array::filled(&self.x, 0.0);
+        for (output, dy) in indices(&dy.dims).zip(&dy.data) {
+            let (terms, weight) = self.terms(x, &output);
+            terms.into_iter().for_each(|at| dx.data[at] += dy * weight);
+        }
+        dx
     }
 
     pub fn forward(&self, x: &Array) -> Array {

@@ -21,6 +21,38 @@ impl Array {
         Self { dims: dims.to_vec(), data: data.collect() }
     }
 
+    pub fn from_fn(dims: &[usize], f: impl Fn(&[usize]) -> f64) -> Self {
+        Self { dims: dims.to_vec(), data: indices(dims).map(|index| f(&index)).collect() }
+    }
+
+    pub fn at(&self, index: &[usize]) -> f64 {
+        self.data[self.position(index)]
+    }
+
+    pub fn reshaped(self, dims: &[usize]) -> Self {
+        assert_eq!(self.data.len(), dims.iter().product::<usize>());
+        Self { dims: dims.to_vec(), ..self }
+    }
+
+    /// With leading dims of size 1.
+    pub fn with_rank(self, rank: usize) -> Self {
+        let dims = [vec![1; rank - self.dims.len()], self.dims.clone()].concat();
+        self.reshaped(&dims)
+    }
+
+    /// Broadcast as NumPy does it.
+    pub fn stretched(&self, dims: &[usize]) -> Self {
+        Self::filled(dims, 0.0).zip(&self.clone().with_rank(dims.len()), |_, value| value)
+    }
+
+    /// The largest finite magnitude.
+    pub fn largest(&self) -> f64 {
+        self.data
+            .iter()
+            .filter(|value| value.is_finite())
+            .fold(f64::MIN_POSITIVE, |scale, value| scale.max(value.abs()))
+    }
+
     pub fn map(&self, f: impl Fn(f64) -> f64) -> Self {
         Self { dims: self.dims.clone(), data: self.data.iter().copied().map(f).collect() }
     }
@@ -56,14 +88,14 @@ impl Array {
     /// side alone makes it infinite.
     pub fn error_from(&self, expected: &Self) -> f64 {
         assert_eq!(self.dims, expected.dims);
-        let finite = expected.data.iter().filter(|value| value.is_finite());
-        let scale = finite.fold(f64::MIN_POSITIVE, |scale, value| scale.max(value.abs()));
+
         let difference = |(&a, &b): (&f64, &f64)| match (a - b).abs() {
             _ if a == b || (a.is_nan() && b.is_nan()) => 0.0,
             difference if difference.is_nan() => f64::INFINITY,
             difference => difference,
         };
-        self.data.iter().zip(&expected.data).map(difference).fold(0.0, f64::max) / scale
+        self.data.iter().zip(&expected.data).map(difference).fold(0.0, f64::max)
+            / expected.largest()
     }
 }
 

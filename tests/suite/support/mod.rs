@@ -2,14 +2,16 @@
 
 pub mod array;
 mod guarded;
+mod placer;
 
 use std::fmt::Debug;
 use std::process::{Command, Output};
 
 pub use array::Array;
-use cudnnxx::{Cudnn, DataType, Element, Format};
+use cudnnxx::{AsTensorMut, Blend, Cudnn, DataType, Element, Format};
 use googletest::prelude::*;
 pub use guarded::Guarded;
+pub use placer::{Placer, STYLES, Style};
 
 pub const FORMATS: [Format; 2] = [Format::RowMajor, Format::ChannelsLast];
 
@@ -37,11 +39,12 @@ macro_rules! each_float {
 pub(crate) use each_float;
 
 /// The error allowed, relative to the largest expected magnitude: four roundings for 16-bit
-/// types. For `f32` it is well below what TF32 gives.
+/// types, and two for FP8. For `f32` it is well below what TF32 gives.
 pub fn tolerance<T: Element>() -> f64 {
     match T::DATA_TYPE {
         DataType::F16 => 4.0 / 2048.0,
         DataType::Bf16 => 4.0 / 256.0,
+        DataType::F8E4M3 => 2.0 / 16.0,
         DataType::F32 => 2e-5,
         DataType::F64 => 1e-12,
         _ => 0.0,
@@ -51,10 +54,21 @@ pub fn tolerance<T: Element>() -> f64 {
 /// Records a failure unless `actual` is within `T`'s [`tolerance`] of `expected`.
 #[track_caller]
 pub fn expect_close<T: Element>(actual: &Array, expected: &Array, case: impl Debug) {
+    expect_within::<T>(actual, expected, 0.0, case);
+}
+
+/// A few sums, or sums that are all zero, say nothing of the size of their terms, which is about 1.
+pub fn floor_of_sums(expected: &Array) -> f64 {
+    if expected.data.len() < 32 || expected.largest() < 1e-9 { 1.0 } else { 0.0 }
+}
+
+/// Like [`expect_close`], taking the largest expected magnitude to be at least `floor`.
+#[track_caller]
+pub fn expect_within<T: Element>(actual: &Array, expected: &Array, floor: f64, case: impl Debug) {
     let first = |array: &Array| array.data.iter().take(6).copied().collect::<Vec<_>>();
     expect_that!(
         actual.error_from(expected),
-        le(tolerance::<T>()),
+        le(tolerance::<T>() * (floor / expected.largest()).max(1.0)),
         "{} {case:?}: starts {:?}, should start {:?}",
         T::DATA_TYPE,
         first(actual),
@@ -69,6 +83,52 @@ pub fn expect_error<T>(result: cudnnxx::Result<T>, parts: &[&str]) {
     for part in parts {
         expect_that!(message, contains_substring(*part));
     }
+}
+
+/// Records an error as a failure, and goes on.
+#[track_caller]
+pub fn record<T>(result: cudnnxx::Result<T>, case: impl Debug) {
+    if let Err(error) = result {
+        add_failure!("{case:?}: {error}");
+    }
+}
+
+/// Checks that `launch` replaces NaN by `result`, and blends it into other values.
+#[track_caller]
+pub fn blended<T: Element>(
+    p: &Placer,
+    result: &Array,
+    case: impl Debug,
+    launch: impl Fn(Blend, &mut dyn AsTensorMut<T>) -> cudnnxx::Result<()>,
+) -> cudnnxx::Result<()> {
+    let old = p.values::<T>(&result.dims);
+    let (mut replaced, mut mixed) = (p.output(&result.dims)?, p.holding(&old)?);
+    launch(Blend::REPLACE, &mut *replaced)?;
+    launch(Blend::new(-2.0, 0.5), &mut *mixed)?;
+    replaced.expect(result, (&case, p))?;
+    mixed.expect(&result.zip(&old, |new, old| -2.0 * new + 0.5 * old), (case, "blended", p))
+}
+
+/// The bytes that `malloc` has handed out, to Rust and to the libraries.
+pub fn heap_in_use() -> usize {
+    // SAFETY: the call has no preconditions.
+    let usage = unsafe { libc::mallinfo2() };
+    usage.uordblks + usage.hblkhd
+}
+
+/// Runs `body` in a process of its own, for a test that measures or changes the whole process.
+pub fn alone(body: impl FnOnce() -> cudnnxx::Result<()>) -> cudnnxx::Result<()> {
+    if child_scenario().is_some() {
+        return body();
+    }
+    expect_success(&run_child("alone", |_| {}));
+    Ok(())
+}
+
+#[track_caller]
+pub fn expect_success(child: &Output) {
+    let [out, err] = [&child.stdout, &child.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    expect_true!(child.status.success(), "{}\n{out}\n{err}", child.status);
 }
 
 const SCENARIO: &str = "CUDNNXX_TEST_SCENARIO";

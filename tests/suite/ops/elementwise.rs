@@ -1,0 +1,205 @@
+use cudnnxx::params::{BinaryOp, Reduction, UnaryOp};
+use cudnnxx::*;
+use googletest::prelude::{expect_eq, gtest};
+
+use crate::reference::activation::{ALL, apply, derivative};
+use crate::reference::dense::{self, BINARY, REDUCTIONS, UNARY};
+use crate::support::*;
+
+pub fn activation<T: Float>(p: &Placer, dims: &[usize], activation: Activation) -> Result<()> {
+    let xs = p.values::<T>(dims).map(|x| if x == 0.0 { 1.0 } else { x * 4.0 });
+    let (x, (dy, dys), mut y, mut dx) =
+        (p.holding::<T>(&xs)?, p.input(dims)?, p.output(dims)?, p.output(dims)?);
+    p.activation(activation, &*x, &mut *y)?;
+    p.activation_backward(activation, &*x, &*dy, &mut *dx)?;
+    y.expect_sums(&xs.map(|x| apply(activation, x)), (activation, p))?;
+    dx.expect_differences(
+        &dys.zip(&xs, |dy, x| dy * derivative(activation, x)),
+        ("dx", activation, p),
+    )
+}
+
+/// From a half to one and a half, where every function is defined and tame.
+fn positive<T: Float>(p: &Placer, dims: &[usize]) -> Array {
+    p.values::<T>(dims).map(|x| T::from_f64(0.95 + x * 0.45).to_f64())
+}
+
+pub fn unary<T: Float>(p: &Placer, dims: &[usize], op: UnaryOp) -> Result<()> {
+    let xs = if matches!(op, UnaryOp::Sqrt | UnaryOp::Rsqrt | UnaryOp::Log | UnaryOp::Reciprocal) {
+        positive::<T>(p, dims)
+    } else {
+        p.values::<T>(dims)
+    };
+    let (x, mut y) = (p.holding::<T>(&xs)?, p.output(dims)?);
+    p.unary(op, &*x, &mut *y)?;
+    y.expect_sums(&xs.map(|x| dense::unary(op, x)), (op, p))
+}
+
+pub fn binary<T: Float>(p: &Placer, [a, b, dims]: [&[usize]; 3], op: BinaryOp) -> Result<()> {
+    let ((a, lefts), (b, rights)) = match BINARY[..5].contains(&op) {
+        true => (p.input::<T>(a)?, p.input(b)?),
+        false => [a, b]
+            .map(|dims| positive::<T>(p, dims))
+            .map(|values| (p.holding(&values).unwrap(), values))
+            .into(),
+    };
+    let mut y = p.output(dims)?;
+    p.binary(op, &*a, &*b, &mut *y)?;
+    y.expect_sums(
+        &lefts.stretched(dims).zip(&rights.stretched(dims), |a, b| dense::binary(op, a, b)),
+        (op, a.dims(), b.dims(), p),
+    )
+}
+
+pub fn reduce<T: Float>(
+    p: &Placer,
+    dims: &[usize],
+    kept: &[usize],
+    reduction: Reduction,
+) -> Result<()> {
+    let ((x, xs), mut y, mut wide) =
+        (p.input::<T>(dims)?, p.output::<T>(kept)?, p.output::<f32>(kept)?);
+    p.reduce(reduction, &*x, &mut *y)?;
+    if T::DATA_TYPE == DataType::F16 {
+        p.reduce(reduction, &*p.holding::<f16>(&xs)?, &mut *wide)?;
+        wide.expect_sums(&dense::reduce(reduction, &xs, kept), ("to f32", reduction, dims, p))?;
+    }
+    y.expect_sums(&dense::reduce(reduction, &xs, kept), (reduction, dims, p))
+}
+
+pub fn copy<T: Float>(p: &Placer, from: &[usize], dims: &[usize]) -> Result<()> {
+    fn to<T: Float, U: Float>(p: &Placer, from: &[usize], dims: &[usize]) -> Result<()> {
+        let ((x, xs), mut y) = (p.input::<T>(from)?, p.output::<U>(dims)?);
+        p.copy(&*x, &mut *y)?;
+        y.expect(&xs.stretched(dims), (T::DATA_TYPE, from, p))
+    }
+    [to::<T, f16>, to::<T, bf16>, to::<T, f32>, to::<T, f64>]
+        .iter()
+        .try_for_each(|check| check(p, from, dims))
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn activations_with_descriptors_match_the_reference() {
+    for p in &Placer::each(&gpu()) {
+        ALL[..7].iter().for_each(|&function| each_float!(activation(p, &[2, 5, 7, 9], function)));
+    }
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn compiled_activations_match_the_reference() -> Result<()> {
+    let [plain, _, wild] = &Placer::each(&gpu());
+    for &function in &ALL[7..] {
+        activation::<f16>(plain, &[4, 16, 8, 8], function)?;
+        activation::<f32>(wild, &[3, 5, 7], function)?;
+    }
+    expect_error(activation::<f64>(plain, &[8], Activation::Gelu), &["not supported", "f64"]);
+    Ok(())
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn every_unary_function_matches_the_reference() -> Result<()> {
+    let [plain, _, wild] = &Placer::each(&gpu());
+    UNARY[..4].iter().for_each(|&op| each_float!(unary(wild, &[3, 5, 7], op)));
+    UNARY.into_iter().try_for_each(|op| unary::<f32>(plain, &[4, 33], op))
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn every_binary_function_matches_the_reference() -> Result<()> {
+    let placers = Placer::each(&gpu());
+    let full = &[2, 8, 4, 16][..];
+    let shapes: [[&[usize]; 3]; 5] = [
+        [full; 3],
+        [full, &[8, 1, 1], full],
+        [&[16], full, full],
+        [&[2, 1, 4, 1], &[8, 1, 16], full],
+        [full, &[], full],
+    ];
+    for (p, dims) in placers.iter().flat_map(|p| shapes.map(|dims| (p, dims))) {
+        BINARY[..5].iter().for_each(|&op| each_float!(binary(p, dims, op)));
+        binary::<bf16>(p, dims, BinaryOp::Div)?;
+    }
+    BINARY[5..].iter().try_for_each(|&op| binary::<f32>(&placers[0], shapes[0], op))
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn every_reduction_matches_the_reference() {
+    let shapes: [[&[usize]; 2]; 5] = [
+        [&[2, 5, 3, 4], &[1, 5, 1, 1]],
+        [&[2, 5, 3, 4], &[2, 1, 3, 1]],
+        [&[6, 7], &[1, 1]],
+        [&[3, 4], &[3, 4]],
+        [&[2, 3, 2, 3, 2, 3], &[2, 1, 2, 1, 2, 1]],
+    ];
+    for p in &Placer::each(&gpu()) {
+        for [dims, kept] in shapes {
+            REDUCTIONS
+                .into_iter()
+                .for_each(|reduction| each_float!(reduce(p, dims, kept, reduction)));
+        }
+        each_float!(reduce(p, &[0, 4], &[1, 4], Reduction::Sum));
+        expect_error(reduce::<f32>(p, &[0, 4], &[1, 4], Reduction::Max), &["`x`", "elements"]);
+    }
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn copies_change_type_and_layout() {
+    let shapes: [[&[usize]; 2]; 4] =
+        [[&[2, 8, 5, 7]; 2], [&[5, 1], &[3, 5, 4]], [&[2, 3, 2, 3, 2, 3, 2]; 2], [&[]; 2]];
+    let dnn = gpu();
+    for p in (0..4).map(|seed| Placer::new(&dnn, Style::Wild, seed)).chain(Placer::each(&dnn)) {
+        shapes.into_iter().for_each(|[from, dims]| each_float!(copy(&p, from, dims)));
+    }
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn copies_reach_the_eight_bit_types() -> Result<()> {
+    fn there_and_back<U: Element>(p: &Placer) -> Result<()> {
+        let values = p.values::<f32>(&[3, 5, 7]).map(|x| U::from_f64(x * 100.0).to_f64());
+        let (x, mut narrow, mut y) = (
+            p.holding::<f32>(&values)?,
+            p.output::<U>(&values.dims)?,
+            p.output::<f32>(&values.dims)?,
+        );
+        p.copy(&*x, &mut *narrow)?;
+        p.copy(&*narrow, &mut *y)?;
+        expect_eq!((narrow.read()?, y.read()?), (values.clone(), values), "{}", U::DATA_TYPE);
+        Ok(())
+    }
+    let p = &Placer::new(&gpu(), Style::Wild, 3);
+    expect_error(there_and_back::<i32>(p), &["not supported", "i32"]);
+    [there_and_back::<F8E4M3>, there_and_back::<F8E5M2>, there_and_back::<i8>, there_and_back::<u8>]
+        .iter()
+        .try_for_each(|check| check(p))
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn nan_propagates() -> Result<()> {
+    let p = &Placer::plain(&gpu());
+    let mut xs = p.values::<f32>(&[1, 1, 4, 4]);
+    xs.data[5] = f64::NAN;
+    let (x, ones, mut y) =
+        (p.holding::<f32>(&xs)?, p.holding(&xs.map(|_| 1.0))?, p.output(&xs.dims)?);
+    let mut one = p.output::<f32>(&[1; 4])?;
+    for function in ALL {
+        p.activation(function, &*x, &mut *y)?;
+        y.expect(&xs.map(|x| apply(function, x)), function)?;
+    }
+    for op in [BinaryOp::Min, BinaryOp::Max] {
+        p.binary(op, &*ones, &*x, &mut *y)?;
+        y.expect(&xs.map(|x| dense::binary(op, 1.0, x)), op)?;
+    }
+    for reduction in REDUCTIONS {
+        p.reduce(reduction, &*x, &mut *one)?;
+        one.expect(&Array::filled(&[1; 4], f64::NAN), reduction)?;
+    }
+    p.pool(&Pooling::max([4, 4]), &*x, &mut *one)?;
+    one.expect(&Array::filled(&[1; 4], f64::NAN), "pooling")
+}

@@ -1,0 +1,162 @@
+//! Attention, query by query.
+
+use cudnnxx::Attention;
+use cudnnxx::params::Diagonal;
+
+use crate::support::array::{Array, indices};
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub batch: usize,
+    /// Of the queries, and of the keys and values.
+    pub heads: [usize; 2],
+    /// Queries and keys.
+    pub tokens: [usize; 2],
+    /// Of a key, and of a value.
+    pub sizes: [usize; 2],
+    pub scale: Option<f64>,
+    pub causal: Option<Diagonal>,
+    pub window: Option<usize>,
+    pub lengths: Option<[Vec<usize>; 2]>,
+}
+
+/// What attention is given. `kept` multiplies the weights, as dropout does.
+pub struct Inputs {
+    pub qkv: [Array; 3],
+    pub bias: Option<Array>,
+    pub kept: Option<Array>,
+}
+
+pub struct Results {
+    pub o: Array,
+    /// NaN for a query that sees no key.
+    pub statistics: Array,
+    pub gradients: [Array; 3],
+    pub dscores: Array,
+}
+
+impl Case {
+    pub fn new(batch: usize, heads: [usize; 2], tokens: [usize; 2], size: usize) -> Self {
+        Self {
+            batch,
+            heads,
+            tokens,
+            sizes: [size; 2],
+            scale: None,
+            causal: None,
+            window: None,
+            lengths: None,
+        }
+    }
+
+    pub fn parameters(&self) -> Attention {
+        let attention = self.scale.into_iter().fold(Attention::new(), Attention::scale);
+        let attention = self.causal.into_iter().fold(attention, Attention::causal);
+        self.window.into_iter().fold(attention, Attention::sliding_window)
+    }
+
+    /// Of `q`, `k`, `v` and `o`.
+    pub fn dims(&self) -> [[usize; 4]; 4] {
+        [(0, 0), (1, 0), (1, 1), (0, 1)]
+            .map(|(side, size)| [self.batch, self.heads[side], self.tokens[side], self.sizes[size]])
+    }
+
+    pub fn scores(&self) -> [usize; 4] {
+        [self.batch, self.heads[0], self.tokens[0], self.tokens[1]]
+    }
+
+    pub fn statistics(&self) -> [usize; 4] {
+        [self.batch, self.heads[0], self.tokens[0], 1]
+    }
+
+    pub fn length(&self, side: usize, sequence: usize) -> usize {
+        self.lengths.as_ref().map_or(self.tokens[side], |lengths| lengths[side][sequence])
+    }
+
+    fn sees(&self, sequence: usize, query: usize, key: usize) -> bool {
+        let (queries, keys) = (self.length(0, sequence), self.length(1, sequence));
+        let shift = if self.causal == Some(Diagonal::BottomRight) {
+            keys as i64 - queries as i64
+        } else {
+            0
+        };
+        let age = query as i64 + shift - key as i64;
+        query < queries
+            && key < keys
+            && (self.causal.is_none()
+                || (0..self.window.map_or(i64::MAX, |window| window as i64)).contains(&age))
+    }
+
+    pub fn compute(&self, Inputs { qkv: [q, k, v], bias, kept }: &Inputs, d_o: &Array) -> Results {
+        let scale = self.scale.unwrap_or((self.sizes[0] as f64).powf(-0.5));
+        let [mut dq, mut dk, mut dv, mut o] = self.dims().map(|dims| Array::filled(&dims, 0.0));
+        let (mut statistics, mut dscores) =
+            (Array::filled(&self.statistics(), f64::NAN), Array::filled(&self.scores(), 0.0));
+        let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+        let add = |total: &mut [f64], factor: f64, row: &[f64]| {
+            total.iter_mut().zip(row).for_each(|(total, x)| *total += factor * x)
+        };
+        for (row, index) in indices(&self.statistics()).enumerate() {
+            let (b, h, i) = (index[0], index[1], index[2]);
+            let span =
+                |row: usize, size: usize| row * self.sizes[size]..(row + 1) * self.sizes[size];
+            let cached =
+                |j| (b * self.heads[1] + h / (self.heads[0] / self.heads[1])) * self.tokens[1] + j;
+            let at = |array: &Option<Array>, j, default| {
+                array.as_ref().map_or(default, |array| array.at(&[b, h, i, j]))
+            };
+            let seen =
+                (0..self.tokens[1]).filter(|&j| self.sees(b, i, j) && at(bias, j, 0.0).is_finite());
+            let scores: Vec<_> = seen
+                .map(|j| {
+                    (
+                        j,
+                        scale * dot(&q.data[span(row, 0)], &k.data[span(cached(j), 0)])
+                            + at(bias, j, 0.0),
+                    )
+                })
+                .collect();
+            let Some(largest) = scores.iter().map(|score| score.1).reduce(f64::max) else {
+                continue;
+            };
+            statistics.data[row] =
+                largest + scores.iter().map(|score| (score.1 - largest).exp()).sum::<f64>().ln();
+            let weights = scores
+                .iter()
+                .map(|&(j, score)| (j, (score - statistics.data[row]).exp(), at(kept, j, 1.0)));
+            weights.clone().for_each(|(j, weight, kept)| {
+                add(&mut o.data[span(row, 1)], weight * kept, &v.data[span(cached(j), 1)])
+            });
+            let d_o = &d_o.data[span(row, 1)];
+            for (j, weight, kept) in weights {
+                let dscore = weight
+                    * (kept * dot(d_o, &v.data[span(cached(j), 1)])
+                        - dot(d_o, &o.data[span(row, 1)]));
+                dscores.data[row * self.tokens[1] + j] = dscore;
+                add(&mut dv.data[span(cached(j), 1)], weight * kept, d_o);
+                add(&mut dq.data[span(row, 0)], scale * dscore, &k.data[span(cached(j), 0)]);
+                add(&mut dk.data[span(cached(j), 0)], scale * dscore, &q.data[span(row, 0)]);
+            }
+        }
+        Results { o, statistics, gradients: [dq, dk, dv], dscores }
+    }
+}
+
+#[test]
+fn its_backward_pass_matches_finite_differences() {
+    let case = Case { causal: Some(Diagonal::BottomRight), ..Case::new(1, [4, 2], [3, 5], 4) };
+    let [q, k, v, d_o] = std::array::from_fn(|i| Array::random::<f64>(&case.dims()[i], i as u64));
+    let compute = |qkv| {
+        case.compute(
+            &Inputs { qkv, bias: None, kept: Some(Array::random::<f64>(&case.scores(), 9)) },
+            &d_o,
+        )
+    };
+    let qkv = [q, k, v];
+    for (i, gradient) in compute(qkv.clone()).gradients.iter().enumerate() {
+        let moved = |x: &Array| {
+            compute(std::array::from_fn(|j| if i == j { x.clone() } else { qkv[j].clone() })).o
+        };
+        assert!(gradient.error_from(&super::gradient(&qkv[i], &d_o, moved)) < 1e-7);
+    }
+}
