@@ -5,6 +5,7 @@
 #[path = "../tests/suite/reference/convolution.rs"]
 mod reference;
 #[path = "../tests/suite/support"]
+#[allow(dead_code)]
 mod support {
     pub mod array;
 }
@@ -85,5 +86,5 @@ fn main() -> Result<()> {
     let plan = dnn.plan(&g)?;
     let mut y = Tensor::zeros(&dnn, y_layout)?;
     plan.bind().input(gx, &x).input(gw, &w).input(gb, &bias).output(gy, &mut y).launch()?;
-    check(format!("fused plan, engine {}", plan.engine().index()), &y)
+    check(format!("{plan:?}"), &y)
 }

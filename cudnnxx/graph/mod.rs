@@ -39,7 +39,7 @@ pub(crate) use attention::{RAGGED_ROLES, token_stride};
 pub(crate) use node::{Node, Op};
 pub use norm::{NormGradients, Normalized, Running};
 pub(crate) use pointwise::Pointwise;
-pub use random::Distribution;
+
 pub(crate) use value::{Indices, Storage, ValueInfo};
 pub use value::{
     IndicesInput, IndicesOutput, Input, LengthsInput, Output, PagesInput, Scalar, Value,

@@ -1,7 +1,7 @@
 //! The operations of a graph.
 
-use super::{Distribution, Pointwise};
-use crate::params::{AttentionShape, Direction, Reduction};
+use super::Pointwise;
+use crate::params::{AttentionShape, Direction, Real, Reduction};
 use crate::{Attention, Convolution, DataType, Norm, Pooling};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -13,7 +13,8 @@ pub(crate) enum Op {
     Reduce(Reduction),
     Reshape,
     Concat(usize),
-    Random(Distribution),
+    /// With the probability of a one.
+    Random(Real),
     Pool(Pooling),
     PoolBackward(Pooling),
     Upsample,

@@ -2,43 +2,29 @@
 
 use super::{Graph, Input, Op, Value};
 use crate::error::ensure;
-use crate::params::Real;
 use crate::{DataType, Layout, Result};
 
-/// What random numbers are drawn from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Distribution {
-    /// 1 with this probability, and otherwise 0.
-    Bernoulli(Real),
-    /// Uniform from the first number to the second.
-    Uniform(Real, Real),
-    /// Normal, with this mean and standard deviation.
-    Normal(Real, Real),
-}
-
 impl Graph {
-    /// Random `f32`s. `seed` and `offset` have one element each, and decide the numbers.
-    pub fn random(
+    /// Random `f32`s: 1 with `probability`, and otherwise 0. `seed` and `offset` have one element
+    /// each, and decide the numbers. cuDNN has no engine for other distributions.
+    #[doc(alias = "rng", alias = "random")]
+    pub fn bernoulli(
         &mut self,
-        distribution: Distribution,
+        probability: f64,
         dims: impl AsRef<[usize]>,
         seed: Input<i64>,
         offset: Input<i64>,
     ) -> Result<Value> {
-        let sensible = match distribution {
-            Distribution::Bernoulli(probability) => (0.0..=1.0).contains(&probability.get()),
-            Distribution::Uniform(low, high) => {
-                low.get() < high.get() && (high.get() - low.get()).is_finite()
-            }
-            Distribution::Normal(mean, deviation) => {
-                deviation.get() >= 0.0 && (mean.get() + deviation.get()).is_finite()
-            }
-        };
-        ensure!(sensible, "random", "{distribution:?} is not a distribution");
+        let sensible = (1e-9..=1.0 - 1e-9).contains(&probability);
+        ensure!(
+            sensible,
+            "random",
+            "the probability {probability} is not strictly between 0 and 1"
+        );
         let inputs = [
             ("seed", self.single("random", seed.into())?),
             ("offset", self.single("random", offset.into())?),
         ];
-        self.push_op(Op::Random(distribution), &inputs, DataType::F32, Layout::packed(dims)?)
+        self.push_op(Op::Random(probability.into()), &inputs, DataType::F32, Layout::packed(dims)?)
     }
 }

@@ -15,7 +15,7 @@ use crate::{Cudnn, Graph, Result};
 fn stands_alone(dnn: &Cudnn, graph: &Graph, node: &Node) -> bool {
     match node.op {
         Op::Matmul => dnn.is_exact(graph.values[node.inputs[0].1].spec.data_type),
-        Op::Concat(_) => true,
+        Op::Concat(_) | Op::Random(_) => true,
         _ => false,
     }
 }
@@ -50,7 +50,9 @@ pub(super) fn kernel(dnn: &Cudnn, graph: &Graph) -> Result<Arc<Kernel>> {
                 }
             }
             match part {
-                [node] if stands_alone(dnn, graph, node) => alone(route, dnn, node, &slots)?,
+                [node] if stands_alone(dnn, graph, node) && !matches!(node.op, Op::Random(_)) => {
+                    alone(route, dnn, node, &slots)?
+                }
                 _ => route.fuse(dnn, &|fusion| copy_nodes(fusion, graph, part, &slots))?,
             }
         }

@@ -121,13 +121,13 @@ impl<'a> Search<'a> {
         candidate: &Candidate,
         kernels: &KernelCaches,
     ) -> Result<Option<Built>> {
-        let built =
-            match self.options.kernel_cache && candidate.engine.has(Note::RuntimeCompilation) {
-                true => kernels
-                    .of(&self.expanded.graph, &self.operations)
-                    .and_then(|cache| Built::new(handle, candidate, Some(&cache.lock()))),
-                false => Built::new(handle, candidate, None),
-            };
+        let built = match self.expanded.any_shape && candidate.engine.has(Note::RuntimeCompilation)
+        {
+            true => kernels
+                .of(&self.expanded.graph, &self.operations)
+                .and_then(|cache| Built::new(handle, candidate, Some(&cache.lock()))),
+            false => Built::new(handle, candidate, None),
+        };
         Ok(self.excuse(built)?.filter(|built| self.allows(&built.engine)))
     }
 
@@ -223,8 +223,8 @@ impl<'a> Search<'a> {
     fn objection(&self, engine: &Engine) -> Option<&'static str> {
         let (options, graph) = (self.options, &self.expanded.graph);
         let mut products = graph.nodes.iter().filter(|node| node.op.is_product());
-        let multiplies_f32 =
-            products.any(|node| graph.values[node.inputs[0].1].spec.data_type == DataType::F32);
+        let multiplies_f32 = !self.expanded.verbatim
+            && products.any(|node| graph.values[node.inputs[0].1].spec.data_type == DataType::F32);
         let objections = [
             (
                 multiplies_f32 && !self.tf32 && engine.has(Note::TensorCore),

@@ -155,20 +155,28 @@ impl Planner {
         graph: &'g Graph,
         options: &Options,
     ) -> Result<(Expanded<'g>, Built)> {
-        let expanded = expand(graph, options)?;
+        let mut expanded = expand(graph, options)?;
         let entry = Entry::of(handle, &expanded, options);
         if let Some(built) = entry.as_ref().and_then(|entry| entry.load(handle)) {
             self.statistics.lock().restored += 1;
             return Ok((expanded, built));
         }
         self.statistics.lock().planned += 1;
-        let mut search = Search::new(Target::Device(handle), &expanded, options)?;
-        let built = match options.tuning.filter(|_| tune::can_time(graph)) {
-            Some(tuning) => {
-                tune::fastest(handle, &mut search, &self.kernels, tuning, &self.statistics)?
+        let build = |expanded: &Expanded<'_>| {
+            let mut search = Search::new(Target::Device(handle), expanded, options)?;
+            match options.tuning.filter(|_| tune::can_time(graph)) {
+                Some(tuning) => {
+                    tune::fastest(handle, &mut search, &self.kernels, tuning, &self.statistics)
+                }
+                None => search.first(handle, &self.kernels),
             }
-            None => search.first(handle, &self.kernels)?,
         };
+        let built = match build(&expanded) {
+            Err(error) if error.is_unsupported() && std::mem::take(&mut expanded.any_shape) => {
+                build(&expanded)
+            }
+            built => built,
+        }?;
         tracing::debug!(engine = %built.engine, %graph, "planned");
         entry.inspect(|entry| entry.save(&built));
         Ok((expanded, built))

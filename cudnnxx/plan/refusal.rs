@@ -4,13 +4,23 @@ use crate::graph::{Node, Op, Storage, ValueInfo};
 use crate::spec::FULL_ALIGNMENT;
 use crate::{DataType, Error, Format, Graph, Version};
 
-/// cuDNN can give a reason for each of dozens of engines.
-const MAX_REASON: usize = 600;
+/// The causes in one of cuDNN's messages, which for each engine has a line of JSON, the cause, and
+/// then the calls that passed it on.
+fn causes(message: &str) -> Vec<&str> {
+    let first_cause = |part| str::lines(part).find_map(|line| Some(line.split_once("Reason: ")?.1));
+    let causes: Vec<_> = message.split("{\"engineId\"").filter_map(first_cause).collect();
+    if causes.is_empty() { vec![message] } else { causes }
+}
 
 pub(super) fn unsupported(graph: &Graph, reasons: &[String]) -> Error {
     let version = Version::loaded().map(|version| version.to_string()).unwrap_or_default();
     let mut text = format!("no engine of cuDNN {version} runs\n{graph}");
-    text.extend(reasons.iter().map(|reason| format!("- {reason:.MAX_REASON$}\n")));
+    for line in reasons.iter().flat_map(|reason| causes(reason)).map(|cause| format!("- {cause}\n"))
+    {
+        if !text.contains(&line) {
+            text += &line;
+        }
+    }
     text.extend(cures(graph).into_iter().map(|cure| format!("try: {cure}\n")));
     Error::unsupported("the graph", text.trim_end())
 }

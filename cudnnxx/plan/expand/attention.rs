@@ -7,7 +7,7 @@ use super::tensors::OPERATION;
 use crate::DataType::{F32, I32, I64};
 use crate::errata::Erratum;
 use crate::ffi::narrow;
-use crate::graph::{Distribution, Node, Op, Pointwise, Storage};
+use crate::graph::{Node, Op, Pointwise, Storage};
 use crate::params::BinaryOp::{Add, Div, Mul, Sub};
 use crate::params::{AttentionShape, Comparison, Diagonal, Reduction, UnaryOp};
 use crate::{Attention, DataType, Error, Layout, Options, Result};
@@ -72,9 +72,45 @@ pub(super) fn expand(
             )?);
         }
     }
-    let data_type = source.values[node.inputs[0].1].spec.data_type;
+    let data_type = p.spec(node.inputs[0].1).data_type;
     let mut chain = Chain { p, node, attention, shape, data_type, lengths };
     if backward { chain.backward(options.deterministic) } else { chain.forward() }
+}
+
+/// cuDNN draws random numbers only for attention's dropout. So they are the mask of an attention
+/// of zeros, with a query for each row and a key for each column.
+pub(super) fn expand_random(
+    expanded: &mut Expanded<'_>,
+    node: &Node,
+    options: &Options,
+) -> Result<()> {
+    let (Op::Random(probability), (_, mask)) = (&node.op, node.outputs[0]) else { return Ok(()) };
+    let (mut p, layout) = (Pattern(&mut expanded.graph), expanded.source.values[mask].spec.layout);
+    let keys = layout.dims().last().copied().unwrap_or(1);
+    let shape = AttentionShape {
+        batch: 1,
+        heads: 1,
+        queries: layout.len() / keys,
+        keys,
+        head_size: 8,
+        value_size: 8,
+    };
+    let mut tensor = |role, tokens, storage| {
+        p.packed(DataType::F16, [1, 1, tokens, 8], storage).map(|id| (role, id))
+    };
+    let zeros = [
+        tensor("q", shape.queries, Storage::Filled(0))?,
+        tensor("k", keys, Storage::Filled(0))?,
+        tensor("v", keys, Storage::Filled(0))?,
+    ];
+    let outputs = vec![tensor("o", shape.queries, Storage::Scratch)?, ("mask", mask)];
+    let attention = Attention::new().dropout(1.0 - probability.get());
+    let node = Node {
+        op: Op::Attention(attention, shape),
+        inputs: [&zeros[..], &node.inputs].concat(),
+        outputs,
+    };
+    expand(expanded, &node, &attention, shape, options)
 }
 
 /// Refuses what cuDNN has no kernel for, but might plan.
@@ -205,12 +241,16 @@ impl Chain<'_> {
             return Ok(None);
         }
         let (seed, kept) = (self.tensor("seed")?, 1.0 - self.attention.dropout.get());
-        let (offset, mask) = (
-            self.p.packed(I64, [1; 4], Storage::Filled(0))?,
-            self.p.intermediate(self.shape.scores())?,
-        );
-        let op = Op::Random(Distribution::Bernoulli(kept.into()));
-        Ok(Some((self.p.node(op, &[("seed", seed), ("offset", offset)], mask), kept)))
+        let offset = self
+            .optional("offset")?
+            .map_or_else(|| self.p.packed(I64, [1; 4], Storage::Filled(0)), Ok)?;
+        let mask =
+            self.optional("mask")?.map_or_else(|| self.p.intermediate(self.shape.scores()), Ok)?;
+        self.p.0.values[mask].spec.layout = Layout::packed(self.shape.scores())?;
+        Ok(Some((
+            self.p.node(Op::Random(kept.into()), &[("seed", seed), ("offset", offset)], mask),
+            kept,
+        )))
     }
 
     fn dropped(&mut self, weights: Id, mask: Option<(Id, f64)>) -> Id {

@@ -9,7 +9,7 @@ pub(crate) use tensors::is_addressable;
 use super::Options;
 use crate::error::ensure;
 use crate::graph::{MAX_VALUES, Node, Op, Storage, ValueInfo};
-use crate::params::NormKind;
+use crate::params::{Direction, NormKind};
 use crate::{Error, Graph, Result, TensorSpec};
 
 const OPERATION: &str = "plan";
@@ -22,18 +22,36 @@ pub(super) struct Expanded<'g> {
     pub verbatim: bool,
     /// The outputs that the engine may leave partly unwritten.
     pub cleared: Vec<usize>,
+    /// Whether to ask for kernels that serve other shapes too.
+    pub any_shape: bool,
 }
 
 pub(super) fn expand<'g>(source: &'g Graph, options: &Options) -> Result<Expanded<'g>> {
     check_whole(source)?;
+    check_fusible(source)?;
+    // Other graphs have precompiled kernels, or no engine for dynamic shapes.
+    let in_rows = |node: &Node| {
+        matches!(
+            node.op,
+            Op::Matmul
+                | Op::Norm(_)
+                | Op::NormBackward(_)
+                | Op::Attention(..)
+                | Op::AttentionBackward(..)
+        )
+    };
+    let any_shape = options.kernel_cache
+        && source.nodes.iter().any(in_rows)
+        && !source.nodes.iter().any(|node| node.op.is_spatial());
     let mut expanded =
-        Expanded { source, graph: source.clone(), verbatim: false, cleared: Vec::new() };
+        Expanded { source, graph: source.clone(), verbatim: false, cleared: Vec::new(), any_shape };
     for node in std::mem::take(&mut expanded.graph.nodes) {
         match node.op {
             Op::Attention(attention, shape) | Op::AttentionBackward(attention, shape) => {
                 attention::expand(&mut expanded, &node, &attention, shape, options)?;
             }
             Op::Norm(_) | Op::NormBackward(_) => expanded.norm(node)?,
+            Op::Random(_) => attention::expand_random(&mut expanded, &node, options)?,
             Op::Reshape => expanded.reshape(node)?,
             _ => expanded.graph.nodes.push(node),
         }
@@ -138,4 +156,51 @@ pub(crate) fn check_whole(graph: &Graph) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Refuses the fusions that NVIDIA does not document. cuDNN can crash when it is asked about them.
+fn check_fusible(graph: &Graph) -> Result<()> {
+    let refuse = |reason: String| Err(super::refusal::unsupported(graph, &[reason]));
+    let mut anchors = Vec::new();
+    for node in &graph.nodes {
+        let result = node.outputs[0].1;
+        match node.op {
+            Op::Pointwise(..) | Op::Reshape => {}
+            Op::Reduce(_) if graph.readers(result) > 0 => {
+                return refuse("nothing can follow a reduction".into());
+            }
+            Op::Concat(axis) => {
+                let convolves = |other: &Node| {
+                    matches!(other.op, Op::Convolution(_, Direction::Forward))
+                        && other.inputs[0].1 == result
+                };
+                let stored = |&(_, index): &(&str, usize)| {
+                    graph.values[index].storage == Storage::Input && graph.readers(index) == 1
+                };
+                let only_convolved = graph.values[result].storage == Storage::Virtual
+                    && graph.readers(result) == 1
+                    && graph.nodes.iter().any(convolves);
+                if !(axis == 1
+                    && node.inputs.len() == 2
+                    && node.inputs.iter().all(stored)
+                    && only_convolved)
+                {
+                    return refuse(
+                        "only the channels of two inputs can be joined, for a convolution".into(),
+                    );
+                }
+            }
+            _ => anchors.push(&node.op),
+        }
+    }
+    let products = anchors.iter().filter(|op| op.is_product()).count();
+    let reductions = anchors.iter().filter(|op| matches!(op, Op::Reduce(_))).count();
+    let fuses = products + reductions == anchors.len()
+        && (products < 2 || !anchors.iter().any(|op| op.is_spatial()));
+    match anchors[..] {
+        [first, second, ..] if !fuses => {
+            refuse(format!("{first} does not fuse with {second} and what follows"))
+        }
+        _ => Ok(()),
+    }
 }

@@ -54,7 +54,7 @@ impl Pattern<'_> {
             || (layout.len() > 1 && spec.alignment < FULL_ALIGNMENT)
         {
             return refuse("be packed and 16-byte aligned");
-        } else if matches!(role, "statistics" | "amax s" | "amax o")
+        } else if matches!(role, "statistics" | "mask" | "amax s" | "amax o")
             && spec.data_type != crate::DataType::F32
         {
             return refuse("be of f32");

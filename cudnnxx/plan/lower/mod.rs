@@ -34,7 +34,7 @@ pub(super) fn lower(expanded: &Expanded<'_>, options: &Options) -> Result<Builde
         Op::Reshape => shape::reshape(&lowering, node),
         Op::Concat(axis) => shape::concat(&lowering, node, axis),
         Op::PagedLoad => shape::paged_load(&lowering, node),
-        Op::Random(distribution) => random::lower(&lowering, node, distribution),
+        Op::Random(probability) => random::lower(&lowering, node, probability.get()),
         Op::Pool(pooling) | Op::PoolBackward(pooling) => resample::pool(&lowering, node, &pooling),
         Op::Upsample => resample::upsample(&lowering, node),
         Op::Norm(norm) | Op::NormBackward(norm) => norm::lower(&lowering, node, &norm),
@@ -46,7 +46,7 @@ pub(super) fn lower(expanded: &Expanded<'_>, options: &Options) -> Result<Builde
         operations.map(|operation| operation?.finalize()).collect::<Result<Vec<_>>>()?;
     let graph = Builder::new(sys::CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)?
         .link_all(sys::CUDNN_ATTR_OPERATIONGRAPH_OPS, &operations)?;
-    match options.kernel_cache {
+    match expanded.any_shape {
         true => graph.set(sys::CUDNN_ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED, true),
         false => Ok(graph),
     }

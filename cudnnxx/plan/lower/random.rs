@@ -4,26 +4,13 @@ use cudnn_sys::*;
 
 use super::Lowering;
 use crate::Result;
-use crate::graph::{Distribution, Node};
+use crate::graph::Node;
 use crate::plan::backend::Builder;
 
-pub(super) fn lower(
-    lowering: &Lowering<'_>,
-    node: &Node,
-    distribution: Distribution,
-) -> Result<Builder> {
-    let of_kind =
-        |kind| Builder::new(CUDNN_BACKEND_RNG_DESCRIPTOR)?.set(CUDNN_ATTR_RNG_DISTRIBUTION, kind);
-    let settings = match distribution {
-        Distribution::Bernoulli(probability) => of_kind(CUDNN_RNG_DISTRIBUTION_BERNOULLI)?
-            .set(CUDNN_ATTR_RNG_BERNOULLI_DIST_PROBABILITY, probability.get()),
-        Distribution::Uniform(low, high) => of_kind(CUDNN_RNG_DISTRIBUTION_UNIFORM)?
-            .set(CUDNN_ATTR_RNG_UNIFORM_DIST_MINIMUM, low.get())?
-            .set(CUDNN_ATTR_RNG_UNIFORM_DIST_MAXIMUM, high.get()),
-        Distribution::Normal(mean, deviation) => of_kind(CUDNN_RNG_DISTRIBUTION_NORMAL)?
-            .set(CUDNN_ATTR_RNG_NORMAL_DIST_MEAN, mean.get())?
-            .set(CUDNN_ATTR_RNG_NORMAL_DIST_STANDARD_DEVIATION, deviation.get()),
-    };
+pub(super) fn lower(lowering: &Lowering<'_>, node: &Node, probability: f64) -> Result<Builder> {
+    let settings = Builder::new(CUDNN_BACKEND_RNG_DESCRIPTOR)?
+        .set(CUDNN_ATTR_RNG_DISTRIBUTION, CUDNN_RNG_DISTRIBUTION_BERNOULLI)?
+        .set(CUDNN_ATTR_RNG_BERNOULLI_DIST_PROBABILITY, probability)?;
     let roles = [
         ("seed", CUDNN_ATTR_OPERATION_RNG_SEED),
         ("offset", CUDNN_ATTR_OPERATION_RNG_OFFSET_DESC),
@@ -31,5 +18,5 @@ pub(super) fn lower(
     ];
     lowering
         .operation(CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR, node, &roles)?
-        .link(CUDNN_ATTR_OPERATION_RNG_DESC, &settings?.finalize()?)
+        .link(CUDNN_ATTR_OPERATION_RNG_DESC, &settings.finalize()?)
 }

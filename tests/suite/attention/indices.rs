@@ -39,7 +39,7 @@ fn one_plan_decodes_every_length() -> Result<()> {
     }
     expect_eq!(p.plan_statistics().planned, 1);
     expect_error(keys.advance(1), &["2049 tokens", "limit is 2048"]);
-    expect_eq!(keys.get(), [2048]);
+    expect_eq!(keys.get(), &[2048]);
     Ok(())
 }
 

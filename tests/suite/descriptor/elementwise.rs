@@ -134,7 +134,7 @@ fn a_mirrored_vector_is_never_stale_and_copies_only_when_needed() -> Result<()> 
     double(&mut numbers, 2)?;
     double(&mut numbers, 2)?;
     expect_eq!(numbers.is_current(), (false, true));
-    expect_eq!(numbers.host()?, [4.0, 8.0]);
+    expect_eq!(numbers.host()?, &[4.0, 8.0]);
     expect_eq!(numbers.is_current(), (true, true));
     numbers.host_mut()?.resize(100_000, 3.0);
     double(&mut numbers, 100_000)?;
@@ -146,6 +146,6 @@ fn a_mirrored_vector_is_never_stale_and_copies_only_when_needed() -> Result<()> 
     let mut flags = MirroredVec::new(&dnn, vec![true, false]);
     let bytes = Tensor::from_host(&dnn, Layout::packed([2])?, &[0u8, 7])?;
     dnn.copy(&bytes, &mut Tensor::new(&mut flags, *bytes.layout())?)?;
-    expect_eq!(flags.host()?, [false, true]);
+    expect_eq!(flags.host()?, &[false, true]);
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The operations whose arguments are not plain tensors, or whose results are not fixed.
 
-use cudnnxx::graph::{Attended, AttentionValues, Distribution, Fp8Scales};
+use cudnnxx::graph::{Attended, AttentionValues, Fp8Scales};
 use cudnnxx::indices::PoolIndices;
 use cudnnxx::params::{Diagonal, LengthsSpec, PagesSpec, PoolingMode};
 use cudnnxx::plan::DeviceProfile;
@@ -52,21 +52,14 @@ fn max_pooling_goes_backward_by_its_own_indices() -> Result<()> {
     dx.expect(&case.backward(&xs, &dys), "dx")
 }
 
-/// With the mean and the variance of each.
-fn distributions() -> [(Distribution, f64, f64); 3] {
-    [
-        (Distribution::Bernoulli(0.25.into()), 0.25, 0.1875),
-        (Distribution::Uniform(1.0.into(), 4.0.into()), 2.5, 0.75),
-        (Distribution::Normal(1.0.into(), 0.5.into()), 1.0, 0.25),
-    ]
-}
-
-fn random(
-    distribution: Distribution,
-) -> Result<(Graph, [graph::Input<i64>; 2], graph::Output<f32>)> {
+fn random(scaled: bool) -> Result<(Graph, [graph::Input<i64>; 2], graph::Output<f32>)> {
     let (mut g, one) = (Graph::new(), TensorSpec::new::<i64>(Layout::packed([1])?));
     let (seed, offset) = (g.input_spec("seed", one)?, g.input_spec("offset", one)?);
-    let numbers = g.random(distribution, [4, 64, 256], seed, offset)?;
+    let mut numbers = g.bernoulli(0.25, [4, 70, 250], seed, offset)?;
+    if scaled {
+        let four = g.constant(4f32);
+        numbers = g.mul(numbers, four)?;
+    }
     let numbers = g.output("numbers", numbers)?;
     Ok((g, [seed, offset], numbers))
 }
@@ -75,12 +68,12 @@ fn random(
 #[ignore = "needs a GPU"]
 fn random_numbers_follow_their_distribution_and_their_seed() -> Result<()> {
     let p = &Placer::plain(&gpu());
-    for (distribution, mean, variance) in distributions() {
-        let (g, [seed, offset], numbers) = random(distribution)?;
+    for (scaled, one) in [(false, 1.0), (true, 4.0)] {
+        let (g, [seed, offset], numbers) = random(scaled)?;
         let draw = |pair: [f64; 2]| -> Result<_> {
             let ([a, b], mut y) = (
                 pair.map(|number| p.holding(&Array::filled(&[1], number)).unwrap()),
-                p.output(&[4, 64, 256])?,
+                p.output(&[4, 70, 250])?,
             );
             p.plan(&g)?
                 .bind()
@@ -91,12 +84,8 @@ fn random_numbers_follow_their_distribution_and_their_seed() -> Result<()> {
             Ok(y.read()?.data)
         };
         let drawn = draw([1.0, 0.0])?;
-        expect_that!(drawn.iter().sum::<f64>() / 65536.0, near(mean, 0.02), "{distribution:?}");
-        expect_that!(
-            drawn.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / 65536.0,
-            near(variance, 0.02),
-            "{distribution:?}"
-        );
+        expect_true!(drawn.iter().all(|x| [0.0, one].contains(x)));
+        expect_that!(drawn.iter().sum::<f64>() / 70_000.0 / one, near(0.25, 0.01));
         expect_true!(
             drawn == draw([1.0, 0.0])? && drawn != draw([2.0, 0.0])? && drawn != draw([1.0, 64.0])?
         );
@@ -115,11 +104,7 @@ fn indices_and_random_numbers_have_engines() -> Result<()> {
     );
     forward.output::<f16>("y", y)?;
     backward.output::<f16>("dx", dx)?;
-    for graph in distributions()
-        .map(|(distribution, ..)| random(distribution).unwrap().0)
-        .into_iter()
-        .chain([forward, backward])
-    {
+    for graph in [random(false)?.0, forward, backward] {
         record(DeviceProfile::h100()?.engines(&graph, &Options::new()), "");
     }
     Ok(())
@@ -222,7 +207,7 @@ fn every_kind_of_attention_has_engines() -> Result<()> {
                     [(tokens, false, false), (tokens, true, false), (tokens, true, true)]
                 })
             {
-                if (feature == Feature::Paged && backward)
+                if (feature == Feature::Paged && (backward || settings != settings.dropout(0.0)))
                     || (feature == Feature::Bias
                         && settings.causal(Diagonal::BottomRight) == settings)
                 {

@@ -270,10 +270,13 @@ fn norms() -> Vec<(String, Build)> {
         Case::new(Kind::Layer(1), &[12, 256]),
         Case::new(Kind::Rms(1), &[2, 6, 256]),
     ];
+    fn parameter(p: &mut Pattern, case: &Case) -> Result<(Value, Array)> {
+        if case.x.len() == 4 { p.rows::<f32>(&case.scale()) } else { p.rows::<f16>(&case.scale()) }
+    }
     fn inputs(p: &mut Pattern, case: &Case) -> Result<[(Value, Array); 3]> {
         let format = if case.x.len() == 4 { Format::ChannelsLast } else { Format::RowMajor };
         let mut like_x = || p.given::<f16>(Layout::new(&case.x, format), |x| x);
-        Ok([like_x()?, like_x()?, p.rows::<f32>(&case.scale())?])
+        Ok([like_x()?, like_x()?, parameter(p, case)?])
     }
     let mut patterns = Vec::new();
     for case in cases {
@@ -294,7 +297,11 @@ fn norms() -> Vec<(String, Build)> {
                 other.backward(&forward, &scales, &dys),
             );
             p.result::<f16>(gradients.dx, dx)?;
-            p.result::<f32>(gradients.dscale, dscale)
+            if other.x.len() == 4 {
+                p.result::<f32>(gradients.dscale, dscale)
+            } else {
+                p.result::<f16>(gradients.dscale, dscale)
+            }
         }));
         patterns.push(named(case.clone(), move |p| {
             if case.kind == Kind::Instance {
@@ -307,7 +314,7 @@ fn norms() -> Vec<(String, Build)> {
                 );
             }
             let ([(x, xs), (other, others), (scale, scales)], (bias, biases)) =
-                (inputs(p, &case)?, p.rows::<f32>(&case.scale())?);
+                (inputs(p, &case)?, parameter(p, &case)?);
             if case.kind != Kind::Batch {
                 let (x, xs) = (p.g.add(x, other)?, xs.zip(&others, |x, other| x + other));
                 let (normalized, expected) = (

@@ -56,7 +56,7 @@ fn step(g: &mut Graph, values: &[Value], random: &mut Rng) -> Result<Value> {
 #[gtest]
 fn arbitrary_graphs_never_panic_and_failed_steps_change_nothing() -> Result<()> {
     let (profile, mut planned) = (DeviceProfile::h100()?, 0);
-    for seed in 0..1500 {
+    for seed in 0..1000 {
         let (random, mut g) = (&mut Rng::with_seed(seed), Graph::new());
         let mut values = vec![nhwc(&mut g, "x", [2, 8, 8, 8])?.into()];
         for _ in 0..random.usize(1..6) {

@@ -125,7 +125,7 @@ fn a_transposed_convolution_undoes_the_shape_of_its_own() -> Result<()> {
         (Convolution::new().stride([2, 3]).padding([1, 0]).groups(2), Layout::nchw([8, 3, 4, 3])?);
     let y = conv.transposed_output_layout(&Layout::nhwc([2, 8, 5, 5])?, &w)?;
     expect_eq!(y, Layout::nhwc([2, 6, 10, 15])?);
-    expect_eq!(conv.output_layout(&y, &w)?.dims(), [2, 8, 5, 5]);
+    expect_eq!(conv.output_layout(&y, &w)?.dims(), &[2, 8, 5, 5]);
     expect_error(conv.transposed_output_layout(&y, &w), &["`w`", "the first 6"]);
     Ok(())
 }

@@ -110,7 +110,7 @@ fn f32_is_exact_unless_tf32_is_allowed() -> Result<()> {
                 _ => dnn.plan(&g)?.bind().input(gx, &x).input(gw, &w).output(gy, &mut *y).launch(),
             }?;
             expect_eq!(
-                y.read()?.data.into_iter().find(|&y| y != expected.into()),
+                y.read()?.data.into_iter().find(|&y| y != f64::from(expected)),
                 None,
                 "{api}, tf32: {tf32}"
             );
