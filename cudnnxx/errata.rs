@@ -14,6 +14,10 @@ pub(crate) enum Erratum {
     Attention,
     /// Without a padding mask, attention's gradients can be NaN where a tile is partly filled.
     AttentionGradientsOfPartialTiles,
+    /// Instance norm's gradients of the scale and the bias are wrong for NHWC.
+    ChannelsLastInstanceNormGradients,
+    /// The filter gradient of a 3-d convolution can be wrong if its padding is asymmetric.
+    AsymmetricFilterGradient3d,
     /// A causal mask on one query gives wrong results.
     CausalAttentionOfOneQuery,
 }
@@ -25,6 +29,8 @@ const UNFIXED: Version = Version::new(10, 0, 0);
 const ERRATA: &[(Erratum, Range<Version>)] = &[
     (Erratum::Large16BitConvolution3d, Version::new(9, 8, 0)..Version::new(9, 15, 0)),
     (Erratum::Tf32Convolution3d, Version::new(9, 10, 2)..Version::new(9, 16, 0)),
+    (Erratum::ChannelsLastInstanceNormGradients, Version::new(9, 0, 0)..UNFIXED),
+    (Erratum::AsymmetricFilterGradient3d, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::Attention, Version::new(9, 0, 0)..Version::new(9, 10, 2)),
     (Erratum::AttentionGradientsOfPartialTiles, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::CausalAttentionOfOneQuery, Version::new(9, 18, 0)..Version::new(9, 19, 0)),
@@ -46,8 +52,12 @@ impl Erratum {
     /// Refuses `what`, if the loaded cuDNN has the fault.
     pub fn refuse(self, operation: &'static str, what: &str) -> Result<()> {
         let Some(fixed) = self.fixed_in()? else { return Ok(()) };
-        let reason =
-            format!("cuDNN {} gets {what} wrong; it needs cuDNN {fixed}", Version::loaded()?);
+        let cure = if fixed == UNFIXED {
+            "the one-call operation avoids that".into()
+        } else {
+            format!("it needs cuDNN {fixed}")
+        };
+        let reason = format!("cuDNN {} gets {what} wrong; {cure}", Version::loaded()?);
         Err(Error::unsupported(operation, reason))
     }
 }

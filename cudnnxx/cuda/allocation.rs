@@ -19,12 +19,7 @@ impl Allocation {
     /// The contents are unspecified. With no bytes the address is zero.
     pub fn new(stream: &Stream, bytes: usize) -> Result<Self> {
         let _context = stream.enter()?;
-        let mut address = 0;
-        if bytes > 0 {
-            let pool = stream.device().pool();
-            // SAFETY: the pool and the stream are live, and the pointer is to a local.
-            unsafe { cuda!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream.as_raw())) }?;
-        }
+        let address = if bytes > 0 { stream.device().allocate(stream, bytes)? } else { 0 };
         Ok(Self { stream: stream.clone(), address, bytes, visitors: Mutex::default() })
     }
 

@@ -21,6 +21,7 @@ struct State {
     raw: sys::CUdevice,
     context: sys::CUcontext,
     pool: sys::CUmemoryPool,
+    total_memory: usize,
 }
 
 // SAFETY: the driver's contexts and pools may be used from any number of threads.
@@ -71,7 +72,13 @@ impl Device {
             let reason = format!("GPU {ordinal} was asked for, but {count} are visible");
             return Err(Error::NoDevice { reason });
         }
-        let mut state = State { ordinal, raw: 0, context: ptr::null_mut(), pool: ptr::null_mut() };
+        let mut state = State {
+            ordinal,
+            raw: 0,
+            context: ptr::null_mut(),
+            pool: ptr::null_mut(),
+            total_memory: 0,
+        };
         let id = narrow("device", ordinal)?;
         let properties = sys::CUmemPoolProps {
             allocType: sys::CU_MEM_ALLOCATION_TYPE_PINNED,
@@ -87,6 +94,7 @@ impl Device {
             cuda!(cuDeviceGet(&mut state.raw, id))?;
             cuda!(cuDevicePrimaryCtxRetain(&mut state.context, state.raw))?;
             let _context = state.enter()?;
+            cuda!(cuMemGetInfo_v2(&mut 0, &mut state.total_memory))?;
             cuda!(cuMemPoolCreate(&mut state.pool, &properties))?;
             cuda!(cuMemPoolSetAttribute(state.pool, threshold, (&raw mut never).cast()))?;
         }
@@ -174,8 +182,18 @@ impl Device {
         self.0.context
     }
 
-    pub(super) fn pool(&self) -> sys::CUmemoryPool {
-        self.0.pool
+    /// The address of `bytes` that `stream` can use from now on. The context must be current.
+    pub(super) fn allocate(&self, stream: &super::Stream, bytes: usize) -> Result<u64> {
+        if bytes > self.0.total_memory {
+            return Err(Error::OutOfMemory { call: "cuMemAllocFromPoolAsync" });
+        }
+        let mut address = 0;
+        // SAFETY: the pool and the stream are live, and the pointer is to a local.
+        let result = unsafe {
+            cuda!(cuMemAllocFromPoolAsync(&mut address, bytes, self.0.pool, stream.as_raw()))
+        };
+        // A request that fails leaves the pool holding all that it had gathered for it.
+        result.inspect_err(|_| report(self.trim())).map(|()| address)
     }
 
     /// Makes the context current until the guard is dropped.

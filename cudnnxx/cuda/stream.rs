@@ -134,6 +134,14 @@ impl Stream {
         self.0.thread.is_none_or(|owner| owner == thread::current().id())
     }
 
+    /// Whether this is the stream `raw`, null for the legacy default one, of `context`.
+    #[cfg(feature = "cudarc")]
+    #[inline]
+    pub(crate) fn is(&self, context: sys::CUcontext, raw: sys::CUstream) -> bool {
+        (self.device().raw_context(), self.as_raw())
+            == (context, if raw.is_null() { LEGACY } else { raw })
+    }
+
     /// Checks that memory which belongs to `self` may be used on `used_on`.
     #[inline]
     pub(crate) fn expect_same(&self, used_on: &Self) -> Result<()> {

@@ -5,10 +5,13 @@ use std::marker::PhantomData;
 use cudnn_sys as sys;
 
 use super::owned::{Owned, kind};
-use super::route::Route;
+use super::route::{Factors, Route, Slot};
+use crate::Blend;
 use crate::cuda::Stream;
+use crate::element::HostScalar;
 use crate::error::ensure;
 use crate::ffi::{cudnn, narrow, narrow_all, raw_data_type};
+use crate::params::{Reduction, Softmax};
 use crate::{
     AsTensor, AsTensorMut, DataType, Element, Error, Float, Format, Handle, Layout, Result, Tensor,
 };
@@ -40,6 +43,8 @@ pub struct CtcTargets {
     label_lengths: Tensor<i32>,
     input_lengths: Tensor<i32>,
     shape: Shape,
+    /// The number and the steps of each sequence that has no labels.
+    unlabelled: Vec<(usize, usize)>,
 }
 
 /// What the logits must have room for.
@@ -102,6 +107,12 @@ impl CtcTargets {
             labels: upload(&[labels.concat(), vec![0]].concat())?,
             label_lengths: upload(&label_lengths)?,
             input_lengths: upload(input_lengths)?,
+            unlabelled: input_lengths
+                .iter()
+                .copied()
+                .enumerate()
+                .filter(|&(number, _)| labels[number].is_empty())
+                .collect(),
             shape: Shape {
                 steps: largest(input_lengths),
                 classes,
@@ -156,7 +167,7 @@ impl<T: Float> CtcLossDescriptor<T> {
             .optional_output("gradient", gradient)?;
         call.input("labels", &targets.labels)?.input("label lengths", &targets.label_lengths)?;
         call.input("input lengths", &targets.input_lengths)?;
-        call.run_once(&mut |route| loss(route, targets.shape, self.deterministic))
+        call.run_once(&mut |route| loss(route, targets, self.deterministic))
     }
 
     /// The C descriptor.
@@ -165,13 +176,10 @@ impl<T: Float> CtcLossDescriptor<T> {
     }
 }
 
-fn loss(
-    route: &mut Route,
-    Shape { steps, classes, longest }: Shape,
-    deterministic: bool,
-) -> Result<()> {
+fn loss(route: &mut Route, targets: &CtcTargets, deterministic: bool) -> Result<()> {
     let [logits, losses, labels, label_lengths, input_lengths] =
         route.operands(["logits", "losses", "labels", "label lengths", "input lengths"])?;
+    let Shape { steps, classes, longest } = targets.shape;
     let (batch, gradient) = (input_lengths.len(), route.optional("gradient"));
     if logits.rank() != 3 || logits.dims()[0] < steps || logits.dims()[1..] != [batch, classes] {
         return Err(logits.mismatch(format_args!("dims [{steps} or more, {batch}, {classes}]")));
@@ -232,6 +240,28 @@ fn loss(
                     space
                 ))
             },
-        )
+        )?;
+        targets.unlabelled.iter().try_for_each(|&(number, steps)| {
+            let own = |slot: Slot| slot.narrow(0, 0..steps)?.narrow(1, number..number + 1);
+            all_blanks(stage, own(logits)?, losses.narrow(0, number..number + 1)?, own(gradient)?)
+        })
+    })
+}
+
+/// The loss and the gradient of one sequence with no labels, for which cuDNN gives zeros.
+fn all_blanks(route: &mut Route, logits: Slot, loss: Slot, gradient: Slot) -> Result<()> {
+    route.scope(|route| {
+        let scratch = route.scratch_like(logits)?;
+        let blanks = scratch.narrow(2, 0..1)?;
+        route.softmax(&Softmax::over(2).log(), logits, scratch, Factors::REPLACE)?;
+        route.reduce(
+            Reduction::Sum,
+            blanks,
+            loss.with_rank(3)?,
+            Factors::Fixed(Blend::new(-1.0, 0.0)),
+        )?;
+        route.softmax(&Softmax::over(2), logits, gradient, Factors::REPLACE)?;
+        route.fill(blanks, HostScalar::of(blanks.data_type(), -1.0))?;
+        route.transform(blanks, gradient.narrow(2, 0..1)?, Factors::ACCUMULATE)
     })
 }

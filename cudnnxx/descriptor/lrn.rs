@@ -120,7 +120,7 @@ impl LrnDescriptor {
     }
 
     /// The gradients of [`divisive_forward`](Self::divisive_forward): `dx`, and with `means` its
-    /// gradient too.
+    /// gradient too. The size must be odd.
     #[doc(alias = "cudnnDivisiveNormalizationBackward")]
     pub fn divisive_backward<T: Float>(
         &self,
@@ -249,6 +249,9 @@ fn divisive_forward(route: &mut Route, settings: &Settings) -> Result<()> {
 }
 
 fn divisive_backward(route: &mut Route, settings: &Settings) -> Result<()> {
+    if settings.size.is_multiple_of(2) {
+        return Err(route.refusal("cuDNN gets this gradient wrong for a window of even size"));
+    }
     normalize(route, settings, |route, at, x, lrn| {
         let (d, [alpha, beta]) =
             (x.describe(Format::RowMajor)?, Factors::Given.pointers(x.data_type()));

@@ -98,10 +98,17 @@ impl Route {
                 from.name, types[0]
             )));
         }
+        if types[0].size() == 2 && types[1] != types[0] && types[1] != DataType::F32 {
+            // cuDNN converts 16-bit types only to `f32`.
+            return self.scope(|route| {
+                let wide = route.scratch(DataType::F32, to.layout().like(to.dims())?)?;
+                route.transform_once(from, wide, Factors::REPLACE)?;
+                route.transform_once(wide, to, factors)
+            });
+        }
         let format = common_format([from.layout(), to.layout()]);
         let (xd, yd) = (from.describe(format)?, to.describe(format)?);
-        let [alpha, beta] =
-            factors.pointers(if types[0] == DataType::F64 { types[0] } else { types[1] });
+        let [alpha, beta] = factors.pointers(types[0]);
         // SAFETY: the descriptors describe the slots.
         self.call([alpha, from.at(), beta, to.at()], 0, move |call, [alpha, x, beta, y]| unsafe {
             cudnn!(cudnnTransformTensor(call.handle, alpha, xd.as_raw(), x, beta, yd.as_raw(), y))

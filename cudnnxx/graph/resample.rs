@@ -86,8 +86,8 @@ impl Graph {
         Ok(TensorSpec::of(info.spec.data_type, dx))
     }
 
-    /// Doubles the height and the width, bilinearly, without aligning the corners. cuDNN does this
-    /// for NHWC `f32`.
+    /// Doubles the height and the width: even pixels are copies, and odd ones are the mean of their
+    /// neighbours, or a copy at the edge. cuDNN does this for NHWC `f32`.
     pub fn upsample(&mut self, x: impl Into<Value>) -> Result<Value> {
         let x = x.into();
         let info = self.tensor("upsampling", x)?;

@@ -74,7 +74,7 @@ pub(crate) enum Indices {
     Pool(PoolSpec),
 }
 
-/// Where a value is at launch. The last three are added when a graph is planned.
+/// Where a value is at launch. The last four are added when a graph is planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Storage {
     /// Never in memory, as far as the caller can tell.
@@ -91,6 +91,8 @@ pub(crate) enum Storage {
     Scratch,
     /// On the device, part of the plan: each element is this number.
     Filled(i32),
+    /// Likewise: each element is its position times this number.
+    Ramp(i32),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

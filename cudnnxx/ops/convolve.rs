@@ -65,6 +65,10 @@ impl Convolve {
         slots @ [a, b, out]: [Slot; 3],
         epilogue: EpilogueSlots,
     ) -> Result<()> {
+        slots
+            .iter()
+            .flat_map(Slot::dims)
+            .try_for_each(|&dim| crate::ffi::narrow::<i32>(route.operation, dim).map(drop))?;
         let own = a.layout().format();
         let staged = |route: &mut Route, (format, fuse)| {
             route.stage(format, &|stage| {
@@ -120,7 +124,33 @@ impl Convolve {
 
     fn alone(self, route: &mut Route, dnn: &Cudnn, slots: [Slot; 3]) -> Result<()> {
         let by_graph = |route: &mut Route| self.fused(route, dnn, slots, EpilogueSlots::default());
-        route.first_of(&[&by_graph, &|route| self.by_descriptors(route, dnn, slots)])
+        match self.conv.window.is_symmetric(slots[0].rank() - 2) {
+            true => route.first_of(&[&by_graph, &|route| self.by_descriptors(route, dnn, slots)]),
+            false => route.first_of(&[&by_graph, &|route| self.padded_by_hand(route, dnn, slots)]),
+        }
+    }
+
+    /// Through a copy of `x`, or of its gradient, that holds the padding.
+    fn padded_by_hand(self, route: &mut Route, dnn: &Cudnn, slots: [Slot; 3]) -> Result<()> {
+        let ([x, w, y], window) = (self.direction.arrange(slots), self.conv.window);
+        let (rank, mut dims) = (x.rank() - 2, x.dims().to_vec());
+        let (before, after) = (window.before.get(rank), window.after.get(rank));
+        (0..rank).for_each(|axis| dims[axis + 2] += before[axis] + after[axis]);
+        let padded = route.scratch(x.data_type(), x.layout().like(dims)?)?;
+        let inside = (0..rank).try_fold(padded, |slot, axis| {
+            slot.narrow(axis + 2, before[axis]..before[axis] + x.dims()[axis + 2])
+        })?;
+        let is_output = self.direction == Direction::BackwardData;
+        if !is_output {
+            route.zero(padded)?;
+            route.copy(x, inside)?;
+        }
+        Self { conv: self.conv.padding(vec![0; rank]), ..self }.alone(
+            route,
+            dnn,
+            self.direction.arrange([padded, w, y]),
+        )?;
+        if is_output { route.copy(inside, x) } else { Ok(()) }
     }
 
     fn by_descriptors(self, route: &mut Route, dnn: &Cudnn, slots: [Slot; 3]) -> Result<()> {

@@ -128,9 +128,13 @@ impl Window {
         })
     }
 
+    pub fn is_symmetric(&self, rank: usize) -> bool {
+        self.before.get(rank) == self.after.get(rank)
+    }
+
     /// The padding of each side, for the calls that cannot pad the sides differently.
     pub fn symmetric_padding(&self, operation: &'static str, rank: usize) -> Result<&[usize]> {
-        match self.before.get(rank) == self.after.get(rank) {
+        match self.is_symmetric(rank) {
             true => Ok(self.before.get(rank)),
             false => Err(Error::unsupported(operation, "descriptors cannot pad asymmetrically")),
         }

@@ -101,7 +101,10 @@ impl Compiled {
     pub(super) fn new(handle: &Handle, expanded: &Expanded<'_>, built: Built) -> Result<Self> {
         let (graph, engine) = (&expanded.graph, Some(built.engine.clone()));
         let is_added = |&index: &usize| {
-            matches!(graph.values[index].storage, Storage::Scratch | Storage::Filled(_))
+            matches!(
+                graph.values[index].storage,
+                Storage::Scratch | Storage::Filled(_) | Storage::Ramp(_)
+            )
         };
         let added: Vec<_> = (0..graph.values.len()).filter(is_added).collect();
         let execution =
@@ -123,6 +126,9 @@ impl Compiled {
                     Storage::Filled(number) => {
                         route.constant(data_type, layout, &|_| number.into())?
                     }
+                    Storage::Ramp(step) => route.constant(data_type, layout, &|position| {
+                        position as f64 * f64::from(step)
+                    })?,
                     _ => route.scratch(data_type, layout)?,
                 });
             }
@@ -147,7 +153,7 @@ impl Execution {
         let (graph, workspace) = (&expanded.graph, built.engine.workspace_size);
         let mut shown: Vec<_> =
             graph.nodes.iter().flat_map(Node::values).map(|(_, index)| index).collect();
-        shown.extend(graph.values.iter().filter_map(|value| value.ragged));
+        shown.extend(shown.clone().into_iter().filter_map(|index| graph.values[index].ragged));
         shown.sort_unstable();
         shown.dedup();
         let argument = |index| {

@@ -225,9 +225,11 @@ impl<'a> Search<'a> {
         let mut products = graph.nodes.iter().filter(|node| node.op.is_product());
         let multiplies_f32 = !self.expanded.verbatim
             && products.any(|node| graph.values[node.inputs[0].1].spec.data_type == DataType::F32);
+        // Every matmul engine rounds, whatever its notes say.
+        let has_matmul = graph.nodes.iter().any(|node| node.op == crate::graph::Op::Matmul);
         let objections = [
             (
-                multiplies_f32 && !self.tf32 && engine.has(Note::TensorCore),
+                multiplies_f32 && !self.tf32 && (has_matmul || engine.has(Note::TensorCore)),
                 "engines that round f32 to TF32 need `Options::tf32`",
             ),
             (

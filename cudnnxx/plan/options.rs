@@ -105,7 +105,8 @@ impl Options {
         Self { tuning: Some(tuning), ..self }
     }
 
-    /// Compiles kernels that serve many shapes, and reuses them for new ones. Off by default.
+    /// Compiles matmul fusions to kernels that serve many shapes, and reuses them for new ones.
+    /// Off by default.
     pub fn kernel_cache(self, kernel_cache: bool) -> Self {
         Self { kernel_cache, ..self }
     }

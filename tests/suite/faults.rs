@@ -18,6 +18,11 @@ fn work(dnn: &Cudnn) -> Result<()> {
     forward::<f16>(&Placer::new(dnn, STYLES[1], 0), &cases()[2], Some(Activation::Relu))
 }
 
+fn convolve_zeros(dnn: &Cudnn) -> Result<()> {
+    let x = Tensor::<f16>::zeros(dnn, Layout::nhwc([8, 8, 1, 1])?)?;
+    dnn.conv(&Convolution::new(), &x, &x, &mut Tensor::uninit(dnn, *x.layout())?)
+}
+
 /// Asks for more than any GPU has, so that tests running beside it keep theirs.
 #[gtest]
 #[ignore = "needs a GPU"]
@@ -45,7 +50,7 @@ fn running_out_of_memory_is_an_error_and_the_handle_goes_on() -> Result<()> {
     let [a, b] = [0; 2].map(|_| {
         g.input_spec::<f16>(
             "x",
-            TensorSpec::new::<f16>(Layout::packed([1 << 20, 64, 1024]).unwrap()),
+            TensorSpec::new::<f16>(Layout::packed([1 << 22, 64, 1024]).unwrap()),
         )
         .unwrap()
     });
@@ -107,7 +112,7 @@ fn after_a_users_kernel_crashes_every_call_is_an_error() -> Result<()> {
 fn the_process_exits_cleanly_wherever_a_handle_is_kept() -> Result<()> {
     static SHARED: OnceLock<Cudnn> = OnceLock::new();
     thread_local!(static LOCAL: OnceCell<Cudnn> = const { OnceCell::new() });
-    let keep_locally = || LOCAL.with(|local| work(local.get_or_init(gpu)));
+    let keep_locally = || LOCAL.with(|local| convolve_zeros(local.get_or_init(gpu)));
     match child_scenario().as_deref() {
         None => ["static", "thread-local", "workers"]
             .into_iter()
@@ -122,10 +127,9 @@ fn the_process_exits_cleanly_wherever_a_handle_is_kept() -> Result<()> {
             work(SHARED.get_or_init(gpu))?;
             for _ in 0..4 {
                 std::thread::spawn(|| -> Result<()> {
-                    let (dnn, layout) = (gpu(), Layout::nhwc([8, 8, 1, 1])?);
+                    let dnn = Cudnn::new(0)?;
                     loop {
-                        let x = Tensor::<f16>::zeros(&dnn, layout)?;
-                        dnn.conv(&Convolution::new(), &x, &x, &mut Tensor::uninit(&dnn, layout)?)?;
+                        convolve_zeros(&dnn)?;
                     }
                 });
             }

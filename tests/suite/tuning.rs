@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cudnnxx::plan::Tuning;
 use cudnnxx::*;
-use googletest::prelude::{expect_eq, expect_that, expect_true, ge, gt, gtest, le};
+use googletest::prelude::{expect_eq, expect_that, expect_true, gt, gtest, le};
 
 use crate::attention::one_call::{self, Extras};
 use crate::ops::{convolution, elementwise, norm};
@@ -138,20 +138,21 @@ fn a_damaged_or_unwritable_store_fails_nothing() -> Result<()> {
 #[ignore = "needs a GPU"]
 fn the_kernel_cache_serves_new_shapes() -> Result<()> {
     let p = Placer::plain(&gpu().with_options(Options::new().kernel_cache(true)));
-    for rows in [64, 80, 1000] {
-        elementwise::activation::<f16>(&p, &[rows, 512], Activation::Gelu)?;
-        norm::check::<f16, f32>(
-            &p,
-            &crate::reference::norm::Case::new(Kind::Layer(1), &[rows, 256]),
-        )?;
+    for [m, k, n] in [[64, 64, 64], [80, 128, 72], [300, 40, 256], [7, 9, 5]] {
+        let ((a, lefts), (b, rights), mut y) =
+            (p.input::<f16>(&[2, m, k])?, p.input(&[2, k, n])?, p.output(&[2, m, n])?);
+        let ending = convolution::Ending::new(&p, y.dims(), 2, Activation::Gelu)?;
+        p.matmul(&*a, &*b, &ending.epilogue(), &mut *y)?;
+        ending.expect(&y, &crate::reference::dense::matmul(&lefts, &rights), [m, k, n])?;
+    }
+    // cuDNN's cache would give these the kernel of another shape.
+    [16, 20].into_iter().try_for_each(|tokens| {
         one_call::check::<f16>(
             &p,
-            &attention::Case::new(1, [2, 2], [rows / 4, rows / 4], 32),
+            &attention::Case::new(1, [2, 2], [tokens; 2], 32),
             &Extras::default(),
-        )?;
-    }
-    expect_that!(p.plan_statistics().planned, ge(18));
-    Ok(())
+        )
+    })
 }
 
 #[gtest]

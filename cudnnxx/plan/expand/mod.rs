@@ -9,7 +9,7 @@ pub(crate) use tensors::is_addressable;
 use super::Options;
 use crate::error::ensure;
 use crate::graph::{MAX_VALUES, Node, Op, Storage, ValueInfo};
-use crate::params::{Direction, NormKind};
+use crate::params::NormKind;
 use crate::{Error, Graph, Result, TensorSpec};
 
 const OPERATION: &str = "plan";
@@ -29,20 +29,11 @@ pub(super) struct Expanded<'g> {
 pub(super) fn expand<'g>(source: &'g Graph, options: &Options) -> Result<Expanded<'g>> {
     check_whole(source)?;
     check_fusible(source)?;
-    // Other graphs have precompiled kernels, or no engine for dynamic shapes.
-    let in_rows = |node: &Node| {
-        matches!(
-            node.op,
-            Op::Matmul
-                | Op::Norm(_)
-                | Op::NormBackward(_)
-                | Op::Attention(..)
-                | Op::AttentionBackward(..)
-        )
-    };
+    // Convolutions have faster kernels without it, and norms and attention reuse kernels wrongly.
+    let reusable = |node: &Node| matches!(node.op, Op::Matmul | Op::Pointwise(..));
     let any_shape = options.kernel_cache
-        && source.nodes.iter().any(in_rows)
-        && !source.nodes.iter().any(|node| node.op.is_spatial());
+        && source.nodes.iter().all(reusable)
+        && source.nodes.iter().any(|node| node.op == Op::Matmul);
     let mut expanded =
         Expanded { source, graph: source.clone(), verbatim: false, cleared: Vec::new(), any_shape };
     for node in std::mem::take(&mut expanded.graph.nodes) {
@@ -158,7 +149,7 @@ pub(crate) fn check_whole(graph: &Graph) -> Result<()> {
     Ok(())
 }
 
-/// Refuses the fusions that NVIDIA does not document. cuDNN can crash when it is asked about them.
+/// Refuses the fusions that cuDNN can crash on, when it is asked about them or when they run.
 fn check_fusible(graph: &Graph) -> Result<()> {
     let refuse = |reason: String| Err(super::refusal::unsupported(graph, &[reason]));
     let mut anchors = Vec::new();
@@ -169,26 +160,8 @@ fn check_fusible(graph: &Graph) -> Result<()> {
             Op::Reduce(_) if graph.readers(result) > 0 => {
                 return refuse("nothing can follow a reduction".into());
             }
-            Op::Concat(axis) => {
-                let convolves = |other: &Node| {
-                    matches!(other.op, Op::Convolution(_, Direction::Forward))
-                        && other.inputs[0].1 == result
-                };
-                let stored = |&(_, index): &(&str, usize)| {
-                    graph.values[index].storage == Storage::Input && graph.readers(index) == 1
-                };
-                let only_convolved = graph.values[result].storage == Storage::Virtual
-                    && graph.readers(result) == 1
-                    && graph.nodes.iter().any(convolves);
-                if !(axis == 1
-                    && node.inputs.len() == 2
-                    && node.inputs.iter().all(stored)
-                    && only_convolved)
-                {
-                    return refuse(
-                        "only the channels of two inputs can be joined, for a convolution".into(),
-                    );
-                }
+            Op::Concat(_) => {
+                return refuse("concatenation runs as copies, which `Cudnn::plan` adds".into());
             }
             _ => anchors.push(&node.op),
         }

@@ -1,6 +1,7 @@
 //! Attention's tensors, as its kernels must be shown them.
 
 use super::pattern::{Id, Pattern};
+use crate::ffi::narrow;
 use crate::graph::{Indices, Node, RAGGED_ROLES, Storage, token_stride};
 use crate::params::AttentionShape;
 use crate::spec::FULL_ALIGNMENT;
@@ -49,6 +50,18 @@ impl Pattern<'_> {
                 let (tokens, dims) = ([shape.queries, shape.keys][side], layout.dims());
                 let strides = [stride * tokens, layout.strides()[2], stride, 1];
                 layout = Layout::strided([shape.batch, dims[2], tokens, dims[3]], strides)?;
+            } else if node.find("q lengths").is_some()
+                && (side == 0 || node.find("pages").is_none())
+            {
+                // The kernels multiply padding by zero, which leaves NaN, but never read past the end
+                // of a ragged sequence.
+                let stride = layout.strides()[0];
+                narrow::<i32>(OPERATION, stride.saturating_mul(shape.batch))?;
+                ragged = Some(self.packed(
+                    crate::DataType::I32,
+                    [shape.batch + 1, 1, 1, 1],
+                    Storage::Ramp(narrow(OPERATION, stride)?),
+                )?);
             }
         } else if !layout.is_packed(Format::RowMajor)
             || (layout.len() > 1 && spec.alignment < FULL_ALIGNMENT)

@@ -22,6 +22,13 @@ pub(super) fn lower(
     let data_type = specs[0].data_type;
     check_layouts(direction, specs)?;
     errata::check_convolution(data_type, specs.map(|spec| &spec.layout))?;
+    if direction == Direction::BackwardFilter
+        && specs[0].layout.rank() == 5
+        && !conv.window.is_symmetric(3)
+    {
+        errata::Erratum::AsymmetricFilterGradient3d
+            .refuse(direction.operation(), "this 3-d filter gradient's asymmetric padding")?;
+    }
     let (conv, rank) = match specs[0].layout.rank() - 2 {
         1 => (conv.lifted(), 2),
         rank => (*conv, rank),

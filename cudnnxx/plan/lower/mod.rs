@@ -32,14 +32,14 @@ pub(super) fn lower(expanded: &Expanded<'_>, options: &Options) -> Result<Builde
         Op::Pointwise(op, compute) => pointwise::lower(&lowering, node, op, compute),
         Op::Reduce(reduction) => shape::reduce(&lowering, node, reduction, options.deterministic),
         Op::Reshape => shape::reshape(&lowering, node),
-        Op::Concat(axis) => shape::concat(&lowering, node, axis),
+
         Op::PagedLoad => shape::paged_load(&lowering, node),
         Op::Random(probability) => random::lower(&lowering, node, probability.get()),
         Op::Pool(pooling) | Op::PoolBackward(pooling) => resample::pool(&lowering, node, &pooling),
         Op::Upsample => resample::upsample(&lowering, node),
         Op::Norm(norm) | Op::NormBackward(norm) => norm::lower(&lowering, node, &norm),
-        Op::Attention(..) | Op::AttentionBackward(..) => {
-            Err(Error::invalid("plan", "attention was not expanded"))
+        Op::Concat(_) | Op::Attention(..) | Op::AttentionBackward(..) => {
+            Err(Error::invalid(node.op.name(), "it was not expanded"))
         }
     });
     let operations =
@@ -72,6 +72,15 @@ impl<'g> Lowering<'g> {
             .map(|(_, index)| graph.values[index].spec.layout.rank());
         // cuDNN wants at least three dims, two of them spatial if any is.
         let rank = shown.max().unwrap_or(0).max(if spatial { 4 } else { 3 });
+        let only_pointwise = rank == 3
+            && graph.nodes.iter().all(|node| matches!(node.op, Op::Pointwise(..) | Op::Reduce(_)));
+        let batch = graph
+            .values
+            .iter()
+            .filter(|value| value.spec.layout.rank() == rank)
+            .map(|value| value.spec.dims()[0])
+            .max()
+            .unwrap_or(1);
         let mut lowering =
             Self { graph, verbatim, spatial, layouts: Vec::new(), tensors: Vec::new() };
         for (index, value) in graph.values.iter().enumerate() {
@@ -88,6 +97,14 @@ impl<'g> Lowering<'g> {
                     layout = layout.unsqueeze(2)?;
                 }
                 layout = layout.with_rank(3)?.canonical(format);
+            }
+            if only_pointwise
+                && batch > 1
+                && layout.dims()[0] == 1
+                && value.storage == Storage::Input
+            {
+                // That engine steps through the batch of every input, even one that is broadcast.
+                layout = Layout::strided(layout.dims(), [&[0], &layout.strides()[1..]].concat())?;
             }
             let mut tensor = tensor(value, &layout, uid(index)?)?;
             if let Some(offsets) = value.ragged {

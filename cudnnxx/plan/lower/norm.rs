@@ -17,6 +17,12 @@ pub(super) fn lower(lowering: &Lowering<'_>, node: &Node, norm: &Norm) -> Result
         NormKind::Rms(_) => CUDNN_RMS_NORM,
     };
     if matches!(node.op, Op::NormBackward(_)) {
+        if norm.kind == NormKind::Instance
+            && lowering.layouts[node.inputs[0].1].format() == Format::ChannelsLast
+        {
+            crate::errata::Erratum::ChannelsLastInstanceNormGradients
+                .refuse("norm", "the gradients of NHWC instance norm")?;
+        }
         let roles = [
             ("x", CUDNN_ATTR_OPERATION_NORM_BWD_XDESC),
             ("scale", CUDNN_ATTR_OPERATION_NORM_BWD_SCALE_DESC),

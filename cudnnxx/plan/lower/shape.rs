@@ -51,15 +51,6 @@ pub(super) fn reshape(lowering: &Lowering<'_>, node: &Node) -> Result<Builder> {
     lowering.operation(CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR, node, &roles)
 }
 
-pub(super) fn concat(lowering: &Lowering<'_>, node: &Node, axis: usize) -> Result<Builder> {
-    let parts: Vec<_> =
-        node.inputs.iter().map(|&(_, index)| lowering.tensors[index].clone()).collect();
-    Builder::new(CUDNN_BACKEND_OPERATION_CONCAT_DESCRIPTOR)?
-        .set_sizes(CUDNN_ATTR_OPERATION_CONCAT_AXIS, &[lowering.axis(node.inputs[0], axis)])?
-        .link_all(CUDNN_ATTR_OPERATION_CONCAT_INPUT_DESCS, &parts)?
-        .link(CUDNN_ATTR_OPERATION_CONCAT_OUTPUT_DESC, &lowering.tensors[node.outputs[0].1])
-}
-
 pub(super) fn paged_load(lowering: &Lowering<'_>, node: &Node) -> Result<Builder> {
     let roles = [
         ("cache", CUDNN_ATTR_OPERATION_PAGED_CACHE_LOAD_CONTAINER_DESC),

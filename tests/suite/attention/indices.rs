@@ -49,7 +49,11 @@ fn a_replay_follows_the_lengths_and_pages_that_it_outlives() -> Result<()> {
     const PAGE: usize = 16;
     let (p, case) = (&Placer::plain(&gpu()), Case::new(2, [4, 2], [1, 4 * PAGE], 64));
     let spec = PagesSpec { batch: 2, per_sequence: 4, pages: 9 };
-    let [(k, ks), (v, vs)] = [0; 2].map(|_| p.input::<bf16>(&[9, 2, PAGE, 64]).unwrap());
+    // No sequence below reaches the second half of page 1.
+    let [ks, vs] = [0; 2].map(|_| p.values::<bf16>(&[9, 2, PAGE, 64])).map(|cache| {
+        Array::from_fn(&cache.dims, |i| if i[0] == 1 && i[2] >= 8 { f64::NAN } else { cache.at(i) })
+    });
+    let (k, v) = (p.holding::<bf16>(&ks)?, p.holding(&vs)?);
     let ((q, qs), mut o) = (p.input(&case.dims()[0])?, p.output(&case.dims()[3])?);
     let (one, mut keys) = (
         Lengths::new(&**p, LengthsSpec::padded(2, 1), &[1, 1])?,

@@ -224,8 +224,13 @@ fn one_query_or_one_key_matches_the_reference() {
 fn padding_is_ignored_and_comes_out_as_zeros() {
     check_all::<f16>(
         STYLES[0],
-        &[padded(None, None), padded(Some(TopLeft), None), padded(Some(BottomRight), Some(16))]
-            .map(bare),
+        &[
+            padded(None, None),
+            padded(Some(TopLeft), None),
+            padded(Some(BottomRight), Some(16)),
+            Case { tokens: [1, 150], lengths: Some([vec![1, 0], vec![77, 3]]), ..base() },
+        ]
+        .map(bare),
     );
 }
 

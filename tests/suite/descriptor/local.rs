@@ -28,7 +28,12 @@ fn response<T: Float>(p: &Placer, dims: &[usize], size: usize) -> Result<()> {
     blended::<T>(p, &divisive(&xs, &centres), what("means"), |blend, y| {
         lrn.divisive_forward(p, blend, &*x, Some(&*means), y)
     })?;
-    lrn.divisive_backward(p, Blend::REPLACE, &*x, None, &*dy, &mut *dx)?;
+    let backward = lrn.divisive_backward(p, Blend::REPLACE, &*x, None, &*dy, &mut *dx);
+    if size.is_multiple_of(2) {
+        expect_error(backward, &["even size"]);
+        return Ok(());
+    }
+    backward?;
     dx.expect_differences(&gradient(&xs, &dys, |x| divisive(x, &zeros)), what("no means, dx"))?;
     lrn.divisive_backward(p, Blend::REPLACE, &*x, Some((&*means, &mut *dmeans)), &*dy, &mut *dx)?;
     dx.expect_differences(&gradient(&xs, &dys, |x| divisive(x, &centres)), what("means, dx"))?;
@@ -105,6 +110,6 @@ fn a_wild_grid_touches_no_other_memory() -> Result<()> {
     );
     st.sample(p, Blend::REPLACE, &*x, &*grid, &mut *y)?;
     st.sample_backward(p, &*x, &*grid, &*x, &mut *dx, &mut *dgrid)?;
-    expect_true!(y.read()?.at(&[0, 0, 1, 0]) == 0.0);
+    expect_true!(y.read()?.at(&[0, 0, 1, 2]) == 0.0);
     dx.read().and(dgrid.read()).map(drop)
 }

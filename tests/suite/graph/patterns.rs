@@ -250,7 +250,7 @@ fn resampling() -> Vec<(String, Build)> {
     let upsampling = named("upsampling", |p| {
         let (x, xs) = p.nhwc::<f32>(&[2, 8, 5, 6])?;
         let (y, source) = (p.g.upsample(x)?, |i: &[usize], axis: usize| {
-            (i[axis] as f64 / 2.0 - 0.25).clamp(0.0, (xs.dims[axis] - 1) as f64)
+            (i[axis] as f64 / 2.0).clamp(0.0, (xs.dims[axis] - 1) as f64)
         });
         p.result::<f32>(
             y,
@@ -274,7 +274,7 @@ fn norms() -> Vec<(String, Build)> {
         if case.x.len() == 4 { p.rows::<f32>(&case.scale()) } else { p.rows::<f16>(&case.scale()) }
     }
     fn inputs(p: &mut Pattern, case: &Case) -> Result<[(Value, Array); 3]> {
-        let format = if case.x.len() == 4 { Format::ChannelsLast } else { Format::RowMajor };
+        let format = if case.kind == Kind::Batch { Format::ChannelsLast } else { Format::RowMajor };
         let mut like_x = || p.given::<f16>(Layout::new(&case.x, format), |x| x);
         Ok([like_x()?, like_x()?, parameter(p, case)?])
     }
@@ -376,6 +376,59 @@ fn split() -> Vec<(String, Build)> {
             p.result::<f16>(t, case.forward(&joined, &ws))
         }),
     ]
+}
+
+/// A result of each kind, plus an operand that is broadcast in each possible way.
+fn broadcasts(kind: &'static str) -> Vec<(String, Build)> {
+    let dims: &[usize] =
+        if matches!(kind, "rows" | "matmul") { &[3, 24, 16] } else { &[3, 16, 4, 8] };
+    let pattern = |ones: usize| {
+        let narrow: Vec<_> = dims
+            .iter()
+            .enumerate()
+            .map(|(axis, &dim)| if ones >> axis & 1 == 1 { 1 } else { dim })
+            .collect();
+        named((kind, narrow.clone()), move |p| {
+            let format = if dims.len() == 3 { Format::RowMajor } else { Format::ChannelsLast };
+            let mut input = |dims: &[usize]| p.given::<f16>(Layout::new(dims, format), |x| x);
+            let ((mut x, mut xs), (other, others)) = (input(dims)?, input(&narrow)?);
+            if kind == "matmul" {
+                let (b, rights) = input(&[3, 16, 16])?;
+                (x, xs) = (p.g.matmul(x, b)?, matmul(&xs, &rights));
+            } else if kind == "convolution" {
+                let (case, (w, ws)) = (
+                    convolution::Case::new(dims, &[16, 16, 1, 1], 0, 1, 1),
+                    input(&[16, 16, 1, 1])?,
+                );
+                (x, xs) = (p.g.conv(&case.parameters(), x, w)?, case.forward(&xs, &ws));
+            }
+            let y = p.g.sub(x, other)?;
+            p.result::<f16>(y, xs.zip(&others, |x, other| x - other))
+        })
+    };
+    (1..1 << dims.len()).map(pattern).collect()
+}
+
+/// cuDNN accepts broadcasts that it then reads out of bounds.
+fn expect_right_or_refused(kind: &'static str) {
+    let dnn = gpu();
+    each(broadcasts(kind), |pattern, name| {
+        pattern
+            .run(&dnn, name)
+            .or_else(|error| if error.is_unsupported() { Ok(()) } else { Err(error) })
+    });
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn broadcasts_over_rows_are_right_or_refused() {
+    ["rows", "matmul"].into_iter().for_each(expect_right_or_refused);
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn broadcasts_over_images_are_right_or_refused() {
+    ["images", "convolution"].into_iter().for_each(expect_right_or_refused);
 }
 
 fn each(patterns: Vec<(String, Build)>, check: impl Fn(&Pattern, &str) -> Result<()>) {

@@ -1,1 +1,4 @@
-
+#[cfg(feature = "cudarc")]
+mod cudarc;
+#[cfg(feature = "dlpack")]
+mod dlpack;

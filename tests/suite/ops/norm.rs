@@ -92,6 +92,9 @@ fn batch_norm_matches_the_reference() -> Result<()> {
 #[gtest]
 #[ignore = "needs a GPU"]
 fn instance_norm_matches_the_reference() -> Result<()> {
+    for dims in [[8, 8, 1, 8], [3, 16, 16, 32], [2, 3, 70, 70]] {
+        check::<f16, f32>(&Placer::plain(&gpu()), &Case::new(Kind::Instance, &dims))?;
+    }
     check_kind(Kind::Instance, [&[4, 16, 8, 8], &[3, 5, 11]])
 }
 

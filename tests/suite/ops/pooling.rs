@@ -41,7 +41,14 @@ pub fn softmax<T: Float>(p: &Placer, dims: &[usize], axis: Option<usize>, log: b
             .zip(&sum(&dys.zip(&ys, |dy, y| dy * y), &totals), |dy, mean| dy - mean)
             .zip(&ys, |dy, y| dy * y),
     };
-    dx.expect_sums(&expected, ("dx", dims, settings, p))
+    // The terms that cancel are as large as the probabilities.
+    expect_within::<T>(
+        &dx.read()?,
+        &expected,
+        if log { 1.0 } else { ys.largest() },
+        ("dx", dims, settings, p),
+    );
+    Ok(())
 }
 
 #[gtest]

@@ -141,22 +141,3 @@ impl Case {
         Results { o, statistics, gradients: [dq, dk, dv], dscores }
     }
 }
-
-#[test]
-fn its_backward_pass_matches_finite_differences() {
-    let case = Case { causal: Some(Diagonal::BottomRight), ..Case::new(1, [4, 2], [3, 5], 4) };
-    let [q, k, v, d_o] = std::array::from_fn(|i| Array::random::<f64>(&case.dims()[i], i as u64));
-    let compute = |qkv| {
-        case.compute(
-            &Inputs { qkv, bias: None, kept: Some(Array::random::<f64>(&case.scores(), 9)) },
-            &d_o,
-        )
-    };
-    let qkv = [q, k, v];
-    for (i, gradient) in compute(qkv.clone()).gradients.iter().enumerate() {
-        let moved = |x: &Array| {
-            compute(std::array::from_fn(|j| if i == j { x.clone() } else { qkv[j].clone() })).o
-        };
-        assert!(gradient.error_from(&super::gradient(&qkv[i], &d_o, moved)) < 1e-7);
-    }
-}

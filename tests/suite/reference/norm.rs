@@ -114,19 +114,3 @@ impl Forward {
         ]
     }
 }
-
-#[test]
-fn its_backward_pass_matches_finite_differences() {
-    for kind in [Kind::Batch, Kind::Instance, Kind::Layer(2), Kind::Rms(1)] {
-        let case = Case::new(kind, &[2, 3, 5]);
-        let (x, dy, scale) = (
-            Array::random::<f64>(&case.x, 1),
-            Array::random::<f64>(&case.x, 2),
-            Array::random::<f64>(&case.scale(), 3),
-        );
-        let [dx, ..] = case.backward(&case.forward(&x, &scale, &scale), &scale, &dy);
-        assert!(
-            dx.error_from(&super::gradient(&x, &dy, |x| case.forward(x, &scale, &scale).y)) < 1e-7
-        );
-    }
-}

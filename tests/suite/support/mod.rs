@@ -69,8 +69,9 @@ pub fn expect_within<T: Element>(actual: &Array, expected: &Array, floor: f64, c
     expect_that!(
         actual.error_from(expected),
         le(tolerance::<T>() * (floor / expected.largest()).max(1.0)),
-        "{} {case:?}: starts {:?}, should start {:?}",
+        "{} {case:?}: {} NaN; starts {:.4?}, should start {:.4?}",
         T::DATA_TYPE,
+        actual.data.iter().filter(|value| value.is_nan()).count(),
         first(actual),
         first(expected)
     );

@@ -1,0 +1,52 @@
+//! Prints the driver, the GPUs and each part of cuDNN, or what is missing and how to get it.
+#![forbid(unsafe_code)]
+
+use std::process::ExitCode;
+
+use cudnnxx::cuda::Device;
+use cudnnxx::{Activation, Cudnn, Layout, Result, Tensor, Version, sys};
+
+fn library() -> Result<()> {
+    let (installation, (major, minor)) = (sys::cudnn()?, Version::built_for_cuda()?);
+    println!(
+        "cuDNN {}, built for CUDA {major}.{minor}. Its parts, which all have that version, and what they use:",
+        Version::loaded()?
+    );
+    installation.files().iter().for_each(|file| println!("  {}", file.display()));
+    Ok(installation.nvrtc().map_err(Clone::clone)?)
+}
+
+fn gpus() -> Result<()> {
+    let (count, (major, minor)) = (Device::count()?, Device::driver_version()?);
+    println!("The driver supports CUDA {major}.{minor}.");
+    for device in (0..count.max(1)).map(Device::new) {
+        let device = device?;
+        let ((major, minor), memory) = (device.compute_capability()?, device.memory_usage()?);
+        println!(
+            "  {device:?}: {}, compute capability {major}.{minor}, {} of {} MiB free",
+            device.name()?,
+            memory.free >> 20,
+            memory.total >> 20
+        );
+    }
+    Ok(())
+}
+
+/// GELU's kernel is compiled at run time, so it needs every part.
+fn launch() -> Result<()> {
+    let dnn = Cudnn::new(0)?;
+    let x = Tensor::from_host(&dnn, Layout::packed([1])?, &[1f32])?;
+    let mut y = Tensor::zeros(&dnn, *x.layout())?;
+    dnn.activation(Activation::Gelu, &x, &mut y)?;
+    println!("On GPU 0, GELU(1) is {:.4}. It should be 0.8413.", y.to_host()?[0]);
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let mut problems: Vec<_> = [library(), gpus()].into_iter().filter_map(Result::err).collect();
+    if problems.is_empty() {
+        problems.extend(launch().err());
+    }
+    problems.iter().for_each(|problem| println!("Problem: {problem}"));
+    ExitCode::from(u8::from(!problems.is_empty()))
+}
