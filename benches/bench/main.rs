@@ -1,3 +1,40 @@
-//! Times cudnnxx beside its peers.
+//! The Rust half of the benchmark. `benches/run.py` runs it beside the peers.
+//!
+//! Usage: `bench FOLDER CASE`, where the folder is shared with the peers' scripts. Each result is a
+//! line of JSON with a checksum, which `run.py` holds against the peers'.
 
-fn main() {}
+mod calls;
+#[allow(dead_code)]
+#[path = "../../examples/resnet/checkpoint.rs"]
+mod checkpoint;
+mod convolutions;
+mod measure;
+#[path = "../../examples/resnet/model.rs"]
+mod model;
+mod network;
+mod operations;
+mod raw;
+mod trials;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [folder, case] = &arguments[..] else {
+        bail!("run `scripts/bundle`, then `target/bundle/run bench`")
+    };
+    let folder = Path::new(folder);
+    match case.split_once(':').unwrap_or((case, "")) {
+        ("call", _) => calls::run(),
+        ("convs53", _) => convolutions::run(),
+        ("resnet50", _) => network::run(folder),
+        ("start/resnet50", name) => network::start(folder, name),
+        ("start/attention", name) => operations::start_attention(folder, name),
+        ("attention", _) => operations::attention(),
+        ("wide", _) => operations::wide(),
+        ("trial", _) => trials::run(folder),
+        _ => bail!("there is no case {case}"),
+    }
+}

@@ -215,11 +215,11 @@ fn loss(route: &mut Route, targets: &CtcTargets, deterministic: bool) -> Result<
         })?;
         let pointers =
             [logits, labels, label_lengths, input_lengths, losses, gradient].map(|slot| slot.at());
-        // SAFETY: the descriptor describes the logits and the gradient, and the targets were
-        // checked against their dims.
         stage.call(
             pointers,
             workspace,
+            // SAFETY: the descriptor describes the logits and the gradient, and the targets were
+            // checked against their dims.
             move |call, [logits, labels, counts, steps, losses, gradient]| unsafe {
                 let (ctc, d, (space, bytes)) = (ctc.as_raw(), d.as_raw(), call.space());
                 let [labels, counts, steps] =

@@ -63,6 +63,7 @@ pub struct IndicesOutput(pub(crate) Value);
 
 /// What is known of a tensor whose contents are used as addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(clippy::large_enum_variant)]
 pub(crate) enum Indices {
     Lengths(LengthsSpec),
     /// Where the sequences of the lengths at index `of` start, with `stride` between tokens.

@@ -218,9 +218,9 @@ impl<T: Float> RnnDescriptor<T> {
         first.lend(["hx", "cx"], call.input("weights", weights)?.input("x", x)?.output("y", y)?)?;
         call.optional_output("hy", last.hidden)?.optional_output("cy", last.cell)?;
         let names = ["lengths", "x", "y", "hx", "hy", "cx", "cy", "weights", "reserve"];
-        // SAFETY: every tensor was checked against the descriptors, which have the same lengths
-        // as the device; states may be null.
         call.run_once(&mut |route| {
+            // SAFETY: every tensor was checked against the descriptors, which have the same lengths
+            // as the device; states may be null.
             pass.add(
                 route,
                 names,
@@ -312,8 +312,8 @@ impl<T: Float> Tape<T> {
             "lengths", "y", "dy", "dx", "hx", "dhy", "dhx", "cx", "dcy", "dcx", "weights",
             "reserve",
         ];
-        // SAFETY: as in the forward pass, which filled the reserve space for these descriptors.
         call.run_once(&mut |route| {
+            // SAFETY: as in the forward pass, which filled the reserve space for these descriptors.
             self.pass.add(route, names, |pass, call, at| unsafe {
                 let [lengths, y, dy, dx, hx, dhy, dhx, cx, dcy, dcx, weights, reserve] = at;
                 let ([xd, yd], [hd, cd], (space, bytes)) =
@@ -366,8 +366,8 @@ impl<T: Float> WeightTape<T> {
         first
             .lend(["hx", "cx"], call.input("x", x)?.input("y", y)?.output("dweights", dweights)?)?;
         let names = ["lengths", "x", "hx", "y", "dweights", "reserve"];
-        // SAFETY: as in the two passes before, which filled the reserve space for these descriptors.
         call.run_once(&mut |route| {
+            // SAFETY: as in the two passes before, which filled the reserve space for these descriptors.
             pass.add(route, names, |pass, call, [lengths, x, hx, y, dweights, reserve]| unsafe {
                 let ([xd, yd], [hd, _], (space, bytes)) =
                     (pass.sequences(), pass.states(), call.space());

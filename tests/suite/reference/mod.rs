@@ -56,10 +56,10 @@ fn attentions_backward_pass_matches_finite_differences() {
         )
     };
     let qkv = [q, k, v];
-    for (i, gradient) in compute(qkv.clone()).gradients.iter().enumerate() {
+    for (i, derived) in compute(qkv.clone()).gradients.iter().enumerate() {
         let moved = |x: &Array| {
             compute(std::array::from_fn(|j| if i == j { x.clone() } else { qkv[j].clone() })).o
         };
-        assert!(gradient.error_from(&gradient(&qkv[i], &d_o, moved)) < 1e-7);
+        assert!(derived.error_from(&gradient(&qkv[i], &d_o, moved)) < 1e-7);
     }
 }

@@ -1,0 +1,217 @@
+//! Ideas for a faster ResNet-50, each beside what the library does without it.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use cudnnxx::plan::Tuning;
+use cudnnxx::{Activation, Cudnn, Epilogue, Graph, Layout, Options, Pooling, Tensor, f16};
+
+use crate::convolutions::{Layer, layers, problem};
+use crate::measure::{checked, pattern, report, time, time_replayed, tuned};
+use crate::network;
+
+const BATCH: usize = 128;
+
+fn note(case: &str, name: &str, micros: f64) {
+    report(&format!("trial/{case}"), name, micros, ().into());
+}
+
+/// A convolution with a bias and a ReLU.
+struct Fused {
+    conv: cudnnxx::Convolution,
+    inputs: [Tensor<f16>; 3],
+    y: Tensor<f16>,
+}
+
+impl Fused {
+    fn new(dnn: &Cudnn, layer: Layer, batch: usize) -> Result<Self> {
+        let (conv, [x, w, bias, y]) = problem(layer, batch)?;
+        Ok(Self {
+            conv,
+            inputs: [pattern(dnn, x, 1)?, pattern(dnn, w, 2)?, pattern(dnn, bias, 3)?],
+            y: Tensor::zeros(dnn, y)?,
+        })
+    }
+
+    fn launch(&mut self, dnn: &Cudnn, residual: Option<&Tensor<f16>>) -> cudnnxx::Result<()> {
+        let [x, w, bias] = &self.inputs;
+        let epilogue = Epilogue::new().bias(bias).activation(Activation::Relu);
+        dnn.conv_fused(
+            &self.conv,
+            x,
+            w,
+            &residual.map_or(epilogue, |residual| epilogue.residual(residual)),
+            &mut self.y,
+        )
+    }
+}
+
+fn time_layer(dnn: &Cudnn, layer: Layer) -> Result<f64> {
+    let mut fused = Fused::new(dnn, layer, BATCH)?;
+    Ok(time_replayed(dnn, || fused.launch(dnn, None))? * layer[5] as f64)
+}
+
+/// A shortcut beside a block's first convolution, as branches and one after the other.
+fn branches(dnn: &Cudnn) -> Result<()> {
+    for batch in [1, BATCH] {
+        let (mut first, mut shortcut) =
+            (Fused::new(dnn, layers()[13], batch)?, Fused::new(dnn, layers()[15], batch)?);
+        let apart = time_replayed(dnn, || first.launch(dnn, None))?
+            + time_replayed(dnn, || shortcut.launch(dnn, None))?;
+        note(&format!("branches/b{batch}"), "without", apart);
+        note(
+            &format!("branches/b{batch}"),
+            "with",
+            time_replayed(dnn, || first.launch(dnn, None).and(shortcut.launch(dnn, None)))?,
+        );
+    }
+    Ok(())
+}
+
+fn stem(dnn: &Cudnn) -> Result<()> {
+    let (three, mut four) =
+        (Fused::new(dnn, layers()[0], BATCH)?, Fused::new(dnn, [4, 64, 224, 7, 2, 1], BATCH)?);
+    note("four-channels", "without", time_layer(dnn, layers()[0])?);
+    note("four-channels", "given", time_replayed(dnn, || four.launch(dnn, None))?);
+    let copying = || {
+        dnn.copy(&three.inputs[0], &mut four.inputs[0].view_mut().narrow(1, 0..3)?)
+            .and(four.launch(dnn, None))
+    };
+    note("four-channels", "with", time_replayed(dnn, copying)?);
+    Ok(())
+}
+
+fn knobs_and_matmuls(dnn: &Cudnn) -> Result<()> {
+    let total = |dnn: &Cudnn, layers: &[Layer]| {
+        layers.iter().map(|&layer| time_layer(dnn, layer)).sum::<Result<f64>>()
+    };
+    let searching = dnn.with_options(
+        Options::new()
+            .tuning(Tuning::within(Duration::from_millis(400)).with_knobs())
+            .runtime_compilation(false),
+    );
+    note("knobs", "without", total(dnn, &layers())?);
+    note("knobs", "with", total(&searching, &layers())?);
+
+    let pointwise: Vec<_> =
+        layers().into_iter().filter(|layer| layer[3..5] == [1, 1] && layer[5] > 1).collect();
+    let as_matmul = |&layer: &Layer| -> Result<f64> {
+        let [channels, filters, side, .., count] = layer;
+        let (Fused { inputs: [x, w, bias], y, .. }, rows) =
+            (Fused::new(dnn, layer, BATCH)?, BATCH * side * side);
+        let matrix =
+            |tensor: Tensor<f16>, dims: [usize; 2]| tensor.permute([0, 2, 3, 1])?.reshape(dims);
+        let (x, w, bias, mut y) = (
+            matrix(x, [rows, channels])?,
+            matrix(w, [filters, channels])?.transpose(0, 1)?,
+            matrix(bias, [1, filters])?,
+            matrix(y, [rows, filters])?,
+        );
+        let mut g = Graph::new();
+        let (gx, gw, gbias) = (g.input("x", &x), g.input("w", &w), g.input("bias", &bias));
+        let t = g.matmul(gx, gw)?;
+        let t = g.add(t, gbias)?;
+        let t = g.relu(t)?;
+        let (gy, plan) = (g.output("y", t)?, dnn.plan(&g)?);
+        Ok(time_replayed(dnn, || {
+            plan.bind().input(gx, &x).input(gw, &w).input(gbias, &bias).output(gy, &mut y).launch()
+        })? * count as f64)
+    };
+    note("matmuls", "without", total(dnn, &pointwise)?);
+    note("matmuls", "with", pointwise.iter().map(as_matmul).sum::<Result<f64>>()?);
+    Ok(())
+}
+
+/// The first block's last convolution takes its shortcut's channels too.
+fn folded_shortcut(dnn: &Cudnn) -> Result<()> {
+    let (mut shortcut, mut last) =
+        (Fused::new(dnn, layers()[3], BATCH)?, Fused::new(dnn, layers()[3], BATCH)?);
+    note(
+        "folded-shortcut",
+        "without",
+        time_replayed(dnn, || shortcut.launch(dnn, None).and(last.launch(dnn, Some(&shortcut.y))))?,
+    );
+    note("folded-shortcut", "with", time_layer(dnn, [128, 256, 56, 1, 1, 1])?);
+    Ok(())
+}
+
+fn slices(dnn: &Cudnn, folder: &Path) -> Result<()> {
+    let model = network::read(folder)?.upload(dnn)?;
+    let [images, mut logits] = network::tensors(dnn, &model, BATCH)?;
+    for (name, size) in [("without", BATCH), ("with", 32)] {
+        let mut slice = |dnn: &Cudnn, start| {
+            model.forward(
+                dnn,
+                &images.view().narrow(0, start..start + size)?,
+                &mut logits.view_mut().narrow(0, start..start + size)?,
+            )
+        };
+        let replay =
+            dnn.record(|dnn| (0..BATCH).step_by(size).try_for_each(|start| slice(dnn, start)))?;
+        checked(dnn, "trial/slices", name, time(dnn, || replay.replay())?, &logits)?;
+    }
+    Ok(())
+}
+
+fn pooling(dnn: &Cudnn) -> Result<()> {
+    for (name, pooling, dims) in [
+        ("max", Pooling::max([3, 3]).stride([2, 2]).padding([1, 1]), [BATCH, 64, 112, 112]),
+        ("average", Pooling::average([7, 7]), [BATCH, 2048, 7, 7]),
+    ] {
+        let x = pattern::<f16>(dnn, Layout::nhwc(dims)?, 1)?;
+        let (mut y, descriptor, mut g) = (
+            Tensor::zeros(dnn, pooling.output_layout(x.layout())?)?,
+            cudnnxx::descriptor::PoolingDescriptor::new(&pooling)?,
+            Graph::new(),
+        );
+        let gx = g.input("x", &x);
+        let t = g.pool(&pooling, gx)?;
+        let (gy, plan, case) =
+            (g.output("y", t)?, dnn.plan(&g)?, &format!("trial/compiled-{name}-pooling"));
+        checked(
+            dnn,
+            case,
+            "without",
+            time_replayed(dnn, || descriptor.forward(dnn, cudnnxx::Blend::REPLACE, &x, &mut y))?,
+            &y,
+        )?;
+        checked(
+            dnn,
+            case,
+            "with",
+            time_replayed(dnn, || plan.bind().input(gx, &x).output(gy, &mut y).launch())?,
+            &y,
+        )?;
+    }
+    Ok(())
+}
+
+/// The first call of a fused matmul on a second shape, and then its launches.
+fn kernel_cache(dnn: &Cudnn) -> Result<()> {
+    for (name, options, activation) in [
+        ("without", Options::new(), Activation::Tanh),
+        ("with", Options::new().kernel_cache(true), Activation::Sigmoid),
+    ] {
+        let (dnn, w) =
+            (&dnn.with_options(options), pattern::<f16>(dnn, Layout::packed([2048, 2048])?, 2)?);
+        for rows in [4096, 4160] {
+            let x = pattern::<f16>(dnn, Layout::packed([rows, 2048])?, 1)?;
+            let (mut y, start) = (Tensor::zeros(dnn, *x.layout())?, Instant::now());
+            let mut call = || dnn.linear(&x, &w, &Epilogue::new().activation(activation), &mut y);
+            call()?;
+            note(&format!("kernel-cache/plan-{rows}"), name, start.elapsed().as_secs_f64() * 1e6);
+            note(&format!("kernel-cache/launch-{rows}"), name, time(dnn, call)?);
+        }
+    }
+    Ok(())
+}
+
+pub fn run(folder: &Path) -> Result<()> {
+    let dnn = &tuned()?;
+
+    [branches, stem, folded_shortcut, pooling, kernel_cache, knobs_and_matmuls]
+        .iter()
+        .try_for_each(|trial| trial(dnn))?;
+    slices(dnn, folder)
+}
