@@ -26,7 +26,7 @@ class Run:
         self.folder, self.failed = folder, False
         self.ours, self.pytorch = (
             [bench, str(folder)],
-            [sys.executable, str(HERE / "pytorch.py"), str(folder)],
+            [sys.executable, str(HERE / "peer.py"), str(folder)],
         )
         self.checksums: dict[str, list[float]] = {}
         self.environment = dict(os.environ)

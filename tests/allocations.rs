@@ -35,22 +35,41 @@ static ALLOCATOR: Counting = Counting;
 fn warm_launches_allocate_nothing() -> Result<()> {
     let (dnn, conv) = (Cudnn::new(0)?, Convolution::new());
     let zeros = |layout: Result<Layout>| Tensor::<f16>::zeros(&dnn, layout?);
-    let (w, bias, lengths) = (zeros(Layout::nhwc([16, 16, 1, 1]))?, zeros(Layout::packed([16]))?, Lengths::new(&dnn, LengthsSpec::padded(2, 16), &[3, 9])?);
+    let (w, bias, lengths) = (
+        zeros(Layout::nhwc([16, 16, 1, 1]))?,
+        zeros(Layout::packed([16]))?,
+        Lengths::new(&dnn, LengthsSpec::padded(2, 16), &[3, 9])?,
+    );
     let mut g = Graph::new();
     let (gx, gw) = (g.input("x", &zeros(Layout::nhwc([2, 16, 16, 16]))?), g.input("w", &w));
     let t = g.conv(&conv, gx, gw)?;
     let (gy, plan) = (g.output::<f16>("y", t)?, dnn.plan(&g)?);
     let round = || -> Result<usize> {
-        let (x, mut y, before) = (zeros(Layout::nhwc([2, 16, 16, 16]))?, zeros(Layout::nhwc([2, 16, 16, 16]))?, ALLOCATIONS.get());
+        let (x, mut y, before) = (
+            zeros(Layout::nhwc([2, 16, 16, 16]))?,
+            zeros(Layout::nhwc([2, 16, 16, 16]))?,
+            ALLOCATIONS.get(),
+        );
         plan.bind().input(gx, &x).input(gw, &w).output(gy, &mut y).launch()?;
-        dnn.conv_fused(&conv, &x, &w, &Epilogue::new().bias(&bias).residual(&x).activation(Activation::Relu), &mut y)?;
+        dnn.conv_fused(
+            &conv,
+            &x,
+            &w,
+            &Epilogue::new().bias(&bias).residual(&x).activation(Activation::Relu),
+            &mut y,
+        )?;
         dnn.conv_backward_data(&conv, &x, &w, &mut y)?;
         dnn.matmul(&x, &x, &Epilogue::new(), &mut y)?;
         dnn.pool(&Pooling::max([1, 1]), &x, &mut y)?;
         dnn.softmax(&Softmax::over(1), &x, &mut y)?;
         dnn.binary(BinaryOp::Add, &x, &bias, &mut y)?;
         dnn.norm(&Norm::layer(1), &x, Affine::new(&bias, &bias), Statistics::none(), &mut y)?;
-        dnn.attention(&Attention::new(), &AttentionInputs::new(&x, &x, &x).lengths(&lengths, &lengths), &mut y, None)?;
+        dnn.attention(
+            &Attention::new(),
+            &AttentionInputs::new(&x, &x, &x).lengths(&lengths, &lengths),
+            &mut y,
+            None,
+        )?;
         Ok(ALLOCATIONS.get() - before)
     };
     round()?;

@@ -195,7 +195,7 @@ fn kernel_cache(dnn: &Cudnn) -> Result<()> {
     ] {
         let (dnn, w) =
             (&dnn.with_options(options), pattern::<f16>(dnn, Layout::packed([2048, 2048])?, 2)?);
-        for rows in [4096, 4160] {
+        for rows in [4096, 4160, 4224] {
             let x = pattern::<f16>(dnn, Layout::packed([rows, 2048])?, 1)?;
             let (mut y, start) = (Tensor::zeros(dnn, *x.layout())?, Instant::now());
             let mut call = || dnn.linear(&x, &w, &Epilogue::new().activation(activation), &mut y);
@@ -214,4 +214,40 @@ pub fn run(folder: &Path) -> Result<()> {
         .iter()
         .try_for_each(|trial| trial(dnn))?;
     slices(dnn, folder)
+}
+
+pub fn probe() -> Result<()> {
+    let dnn = &Cudnn::new(0)?;
+    let mut f = Fused::new(dnn, layers()[0], BATCH)?;
+    let [x, w, bias] = &f.inputs;
+    let mut g = Graph::new();
+    let (gx, gw, gb) = (g.input("x", x), g.input("w", w), g.input("b", bias));
+    let t = g.conv(&f.conv, gx, gw)?;
+    let t = g.add(t, gb)?;
+    let t = g.relu(t)?;
+    let gy = g.output::<f16>("y", t)?;
+    for e in dnn.engines(&g)?.iter().take(8) {
+        let plan = dnn.plan_on(&g, e)?;
+        let t = time(dnn, || {
+            plan.bind().input(gx, x).input(gw, w).input(gb, bias).output(gy, &mut f.y).launch()
+        })?;
+        eprintln!("{e} {t} {:?}", crate::measure::checksum(dnn, &f.y)?);
+    }
+    let t = tuned()?;
+    eprintln!("{:?} {:?}", t.plan(&g)?, t.plan_statistics());
+    kernel_cache(dnn)?;
+    let x = pattern::<f16>(dnn, Layout::nchw([48, 96, 72, 72])?, 1)?;
+    let (mut y, s) =
+        (Tensor::zeros(dnn, *x.layout())?, pattern::<f32>(dnn, Layout::packed([96])?, 1)?);
+    eprintln!(
+        "bn {}",
+        time(dnn, || dnn.norm(
+            &cudnnxx::Norm::batch(),
+            &x,
+            cudnnxx::ops::Affine::new(&s, &s),
+            cudnnxx::ops::Statistics::none(),
+            &mut y
+        ))?
+    );
+    Ok(())
 }

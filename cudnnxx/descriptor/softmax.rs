@@ -33,7 +33,14 @@ pub fn softmax_backward<T: Float>(
     call.input("y", y)?.input("dy", dy)?.output("dx", dx)?.blend::<T>(blend).run(softmax, backward)
 }
 
-const MODE: sys::cudnnSoftmaxMode_t = sys::CUDNN_SOFTMAX_MODE_CHANNEL;
+/// With nothing inside the softmax's dim both modes give the same, but not as fast.
+fn mode(slot: Slot) -> sys::cudnnSoftmaxMode_t {
+    if slot.dims()[2] == 1 {
+        sys::CUDNN_SOFTMAX_MODE_INSTANCE
+    } else {
+        sys::CUDNN_SOFTMAX_MODE_CHANNEL
+    }
+}
 
 fn algorithm(softmax: &Softmax) -> sys::cudnnSoftmaxAlgorithm_t {
     if softmax.log { sys::CUDNN_SOFTMAX_LOG } else { sys::CUDNN_SOFTMAX_ACCURATE }
@@ -51,6 +58,7 @@ impl Route {
     pub fn softmax(&mut self, softmax: &Softmax, x: Slot, y: Slot, factors: Factors) -> Result<()> {
         let algorithm = algorithm(softmax);
         over_channels(self, softmax, [y, x], factors, &|route, [y, x]| {
+            let mode = mode(x);
             let (d, [alpha, beta]) =
                 (x.describe(Format::RowMajor)?, factors.pointers(x.data_type()));
             // SAFETY: the descriptor describes both slots.
@@ -62,7 +70,7 @@ impl Route {
                     cudnn!(cudnnSoftmaxForward(
                         call.handle,
                         algorithm,
-                        MODE,
+                        mode,
                         alpha,
                         d,
                         x,
@@ -83,6 +91,7 @@ impl Route {
     ) -> Result<()> {
         let algorithm = algorithm(softmax);
         over_channels(self, softmax, [dx, y, dy], factors, &|route, [dx, y, dy]| {
+            let mode = mode(y);
             let (d, [alpha, beta]) =
                 (y.describe(Format::RowMajor)?, factors.pointers(y.data_type()));
             // SAFETY: the descriptor describes every slot.
@@ -94,7 +103,7 @@ impl Route {
                     cudnn!(cudnnSoftmaxBackward(
                         call.handle,
                         algorithm,
-                        MODE,
+                        mode,
                         alpha,
                         d,
                         y,

@@ -74,12 +74,12 @@ impl Route {
             })
         } else if from.dims() != to.dims() {
             self.broadcast(from, to, factors)
-        } else if small(from) && small(to) {
+        } else if small(from) && small(to) && from.layout().format() != to.layout().format() {
             // Left as they are, because cuDNN has fast kernels for NCHW to NHWC and back.
             self.transform_once(from, to, factors)
         } else {
             self.elementwise([to, from], &|route, [to, from]| {
-                route.transform_once(from, to, factors)
+                route.transform_once(from.with_rank(4)?, to.with_rank(4)?, factors)
             })
         }
     }
@@ -97,6 +97,9 @@ impl Route {
                 "`{}` must be packed and aligned, as it is {}",
                 from.name, types[0]
             )));
+        }
+        if types[1] == DataType::F64 && types[0] != types[1] {
+            return Err(self.refusal(format_args!("cuDNN cannot convert {} to f64", types[0])));
         }
         if types[0].size() == 2 && types[1] != types[0] && types[1] != DataType::F32 {
             // cuDNN converts 16-bit types only to `f32`.

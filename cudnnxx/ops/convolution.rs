@@ -2,12 +2,10 @@
 
 use super::convolve::Convolve;
 use super::epilogue::EpilogueSlots;
-use crate::descriptor::convolution_backward_bias;
+
 use crate::descriptor::route::Route;
 use crate::params::Direction;
-use crate::{
-    Activation, AsTensor, AsTensorMut, Blend, Convolution, Cudnn, Epilogue, Float, Result,
-};
+use crate::{Activation, AsTensor, AsTensorMut, Convolution, Cudnn, Epilogue, Float, Result};
 
 impl Cudnn {
     /// The convolution of `x` with the filter `w`.
@@ -67,15 +65,6 @@ impl Cudnn {
             &Epilogue::new(),
             ("dw", dw),
         )
-    }
-
-    /// The gradient of a convolution's bias, or of a transposed one's.
-    pub fn conv_backward_bias<T: Float>(
-        &self,
-        dy: &dyn AsTensor<T>,
-        dbias: &mut dyn AsTensorMut<T>,
-    ) -> Result<()> {
-        convolution_backward_bias(self, Blend::REPLACE, dy, dbias)
     }
 
     /// The transpose of `conv`, with `w` of `[input channels, output channels / groups, size...]`.

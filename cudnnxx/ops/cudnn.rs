@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::cache::{DEFAULT_CAPACITY, KernelCache, Key};
 use crate::cuda::{Device, Stream};
-use crate::descriptor::route::{Arguments, Route};
+use crate::descriptor::route::{Arguments, Route, Slot};
 use crate::plan::{PlanStatistics, Planner};
 use crate::{DataType, Handle, Options, Result};
 
@@ -85,6 +85,12 @@ impl Cudnn {
     /// Whether products of this type must stay off tensor cores.
     pub(super) fn is_exact(&self, data_type: DataType) -> bool {
         data_type == DataType::F64 || (data_type == DataType::F32 && !self.options().tf32)
+    }
+
+    /// Whether to spend a third of a second on a kernel that takes about half as long as the
+    /// precompiled one. Tuning is the user's word that such time is well spent.
+    pub(super) fn is_worth_compiling(&self, slot: Slot) -> bool {
+        self.options().tuning.is_some() && (1 << 20..1 << 31).contains(&slot.len())
     }
 
     /// Launches the route that `recipe` describes, building it if it is not cached.

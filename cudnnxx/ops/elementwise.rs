@@ -1,10 +1,10 @@
-//! One-call activations, elementwise operations, reductions and copies.
+//! One-call activations, elementwise operations and copies.
 
-use super::pointwise::compiled;
+use super::pointwise::{Formula, compiled, faster};
 use crate::descriptor::TensorOp;
 use crate::descriptor::route::{Factors, Route, Slot};
 
-use crate::params::{BinaryOp, Reduction, UnaryOp};
+use crate::params::{BinaryOp, UnaryOp};
 use crate::{Activation, AsTensor, AsTensorMut, Blend, Cudnn, Element, Float, Result};
 
 impl Cudnn {
@@ -60,23 +60,9 @@ impl Cudnn {
         self.run(self.call("binary").input("a", a)?.input("b", b)?.output("y", y)?, &op, binary)
     }
 
-    /// Reduces `x` over the dims that are 1 in `y`, which may be `f32` for a 16-bit `x`.
-    pub fn reduce<T: Float, U: Float<Compute = T::Compute>>(
-        &self,
-        reduction: Reduction,
-        x: &dyn AsTensor<T>,
-        y: &mut dyn AsTensorMut<U>,
-    ) -> Result<()> {
-        self.run(
-            self.call("reduction").input("x", x)?.output("y", y)?,
-            &reduction,
-            |route, dnn, &reduction| reduce(route, dnn, reduction, route.slots[0], route.slots[1]),
-        )
-    }
-
     /// Copies `x` to another layout, another type, or both, broadcasting it as NumPy does.
     ///
-    /// Integers of more than 8 bits can only be copied as they are.
+    /// Integers of more than 8 bits can only be copied as they are, and nothing becomes `f64`.
     #[doc(alias = "cast", alias = "to_channels_last", alias = "contiguous")]
     pub fn copy<T: Element, U: Element>(
         &self,
@@ -100,34 +86,35 @@ pub(super) fn activate(
     y: Slot,
 ) -> Result<()> {
     y.expect_dims(x.dims())?;
+    let formula: Formula<'_> = &|fusion, x| fusion.activation(activation, x[0]);
+    let classic = |route: &mut Route| route.activate(activation, x, y, Factors::REPLACE);
     match activation.has_descriptor() {
-        true => route.activate(activation, x, y, Factors::REPLACE),
-        false => compiled(route, dnn, [y, x], &|fusion, x| fusion.activation(activation, x[0])),
+        true if x == y || activation == Activation::Identity => classic(route),
+        true => faster(route, dnn, [y, x], formula, &classic),
+        false => compiled(route, dnn, [y, x], formula),
     }
 }
 
 fn activation_backward(route: &mut Route, dnn: &Cudnn, &activation: &Activation) -> Result<()> {
     let [x, dy, dx] = route.operands(["x", "dy", "dx"])?;
     [dy, dx].iter().try_for_each(|slot| slot.expect_dims(x.dims()))?;
-    match activation {
-        Activation::Identity
-        | Activation::Relu
-        | Activation::ClippedRelu(_)
-        | Activation::Swish(_) => {
-            route.activate_backward(activation, [x, x, dy, dx], Factors::REPLACE)
-        }
-        _ if activation.has_descriptor() => {
-            let y = route.scratch_like(x)?;
+    if activation == Activation::Identity {
+        return route.copy(dy, dx);
+    }
+    let (x, dy) = (full_size(route, x, dx)?, full_size(route, dy, dx)?);
+    let formula: Formula<'_> =
+        &|fusion, inputs| fusion.activation_backward(activation, inputs[0], inputs[1]);
+    let classic = |route: &mut Route| {
+        let mut y = x;
+        if matches!(activation, Activation::Sigmoid | Activation::Tanh | Activation::Elu(_)) {
+            y = route.scratch_like(x)?;
             route.activate(activation, x, y, Factors::REPLACE)?;
-            route.activate_backward(activation, [x, y, dy, dx], Factors::REPLACE)
         }
-        _ => {
-            let x = full_size(route, x, dx)?;
-            let dy = full_size(route, dy, dx)?;
-            compiled(route, dnn, [dx, x, dy], &|fusion, inputs| {
-                fusion.activation_backward(activation, inputs[0], inputs[1])
-            })
-        }
+        route.activate_backward(activation, [x, y, dy, dx], Factors::REPLACE)
+    };
+    match activation.has_descriptor() {
+        true => faster(route, dnn, [dx, x, dy], formula, &classic),
+        false => compiled(route, dnn, [dx, x, dy], formula),
     }
 }
 
@@ -156,40 +143,39 @@ fn unary(route: &mut Route, dnn: &Cudnn, &op: &UnaryOp) -> Result<()> {
 fn binary(route: &mut Route, dnn: &Cudnn, &op: &BinaryOp) -> Result<()> {
     let [a, b, y] = route.operands(["a", "b", "y"])?;
     let (a, b) = (a.stretched_to(y.dims())?, b.stretched_to(y.dims())?);
-    let (op, sign) = match op {
-        BinaryOp::Add => (TensorOp::Add, 1.0),
-        BinaryOp::Sub => (TensorOp::Add, -1.0),
-        BinaryOp::Mul => (TensorOp::Mul, 1.0),
-        BinaryOp::Min => (TensorOp::Min, 1.0),
-        BinaryOp::Max => (TensorOp::Max, 1.0),
-        _ => {
-            return compiled(route, dnn, [y, a, b], &|fusion, inputs| {
-                fusion.binary(op, inputs[0], inputs[1])
-            });
-        }
+    let formula: Formula<'_> = &|fusion, inputs| fusion.binary(op, inputs[0], inputs[1]);
+    let classic = |route: &mut Route, op, sign| {
+        // Only the second operand can be broadcast.
+        let (first, second) =
+            if a.len() < b.len() { ((sign, b), (1.0, a)) } else { ((1.0, a), (sign, b)) };
+        let full = full_size(route, first.1, y)?;
+        route.combine_scaled(op, (first.0, full), second, y)
     };
-    // Only the second operand can be broadcast.
-    let (first, second) =
-        if a.len() < b.len() { ((sign, b), (1.0, a)) } else { ((1.0, a), (sign, b)) };
-    let full = full_size(route, first.1, y)?;
-    route.combine_scaled(op, (first.0, full), second, y)
-}
-
-pub(super) fn reduce(
-    route: &mut Route,
-    _: &Cudnn,
-    reduction: Reduction,
-    x: Slot,
-    y: Slot,
-) -> Result<()> {
-    route.reduce(reduction, x, y, Factors::REPLACE)
+    match op {
+        BinaryOp::Add => {
+            faster(route, dnn, [y, a, b], formula, &|route| classic(route, TensorOp::Add, 1.0))
+        }
+        BinaryOp::Sub => {
+            faster(route, dnn, [y, a, b], formula, &|route| classic(route, TensorOp::Add, -1.0))
+        }
+        BinaryOp::Mul => {
+            faster(route, dnn, [y, a, b], formula, &|route| classic(route, TensorOp::Mul, 1.0))
+        }
+        // The compiled kernels would drop NaN.
+        BinaryOp::Min => classic(route, TensorOp::Min, 1.0),
+        BinaryOp::Max => classic(route, TensorOp::Max, 1.0),
+        _ => compiled(route, dnn, [y, a, b], formula),
+    }
 }
 
 fn copy(route: &mut Route, dnn: &Cudnn, (): &()) -> Result<()> {
     let [x, y] = route.operands(["x", "y"])?;
     let types = [x.data_type(), y.data_type()];
-    if types[0] == types[1] || types.iter().all(|data_type| data_type.is_float()) {
+    let formula: Formula<'_> = &|fusion, x| fusion.unary(UnaryOp::Identity, x[0]);
+    if types[0] == types[1] {
         return route.copy(x, y);
+    } else if types.iter().all(|data_type| data_type.is_float()) {
+        return faster(route, dnn, [y, x], formula, &|route| route.copy(x, y));
     }
     if let Some(wide) =
         types.into_iter().find(|data_type| !data_type.is_float() && data_type.size() > 1)
@@ -199,5 +185,5 @@ fn copy(route: &mut Route, dnn: &Cudnn, (): &()) -> Result<()> {
         )));
     }
 
-    compiled(route, dnn, [y, x], &|fusion, x| fusion.unary(UnaryOp::Identity, x[0]))
+    compiled(route, dnn, [y, x], formula)
 }

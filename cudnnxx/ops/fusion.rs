@@ -47,6 +47,11 @@ impl Fusion {
         self.graph.push_output(slot.name, value, slot.spec)
     }
 
+    /// Gives a slot to a port that an operation declared.
+    pub fn place(&mut self, port: Value, slot: Slot) {
+        self.slots.push((port.index, slot));
+    }
+
     /// Writes the result, if there is both a result and a place for it.
     pub fn write_optional(&mut self, value: Option<Value>, slot: Option<Slot>) -> Result<()> {
         value.zip(slot).map_or(Ok(()), |(value, slot)| self.write(value, slot))

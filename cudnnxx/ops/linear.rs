@@ -1,8 +1,8 @@
 //! One-call linear layers and matrix products.
 
-use super::elementwise::reduce;
 use super::epilogue::EpilogueSlots;
 use super::matmul::multiply;
+use super::reduce::reduce;
 use crate::descriptor::route::{Route, Slot, try_map};
 use crate::layout::Dims;
 use crate::params::{Reduction, product_dims};

@@ -30,6 +30,8 @@ mod parts;
 mod planning;
 mod pointwise;
 mod pooling;
+mod reduce;
+mod softmax;
 
 pub use attention::{AttentionGradients, AttentionInputs};
 pub use cudnn::Cudnn;

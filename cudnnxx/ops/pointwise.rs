@@ -1,7 +1,7 @@
-//! Elementwise functions that only run-time compiled kernels have.
+//! Elementwise functions on run-time compiled kernels.
 
 use super::fusion::Fusion;
-use crate::descriptor::route::{Route, Slot, try_map};
+use crate::descriptor::route::{Route, Slot, Way, try_map};
 use crate::graph::Value;
 use crate::{Cudnn, Format, Layout, Result};
 
@@ -18,18 +18,33 @@ pub(super) fn compiled<const N: usize>(
     slots: [Slot; N],
     formula: Formula<'_>,
 ) -> Result<()> {
-    let stretched = try_map(slots, |slot| {
-        if slot == slots[0] { Ok(slot) } else { slot.stretched_to(slots[0].dims()) }
-    })?;
-    route.elementwise(stretched, &|route, slots| {
-        let through_copies = |route: &mut Route| padded(route, dnn, slots, formula);
-        let plain = |slot: &Slot| slot.is_aligned() && slot.layout().is_packed(Format::RowMajor);
-        match slots[0].rank() <= 3 && slots[1].dims() == slots[0].dims() && slots.iter().all(plain)
-        {
-            true => route.first_of(&[&|route| direct(route, dnn, slots, formula), &through_copies]),
-            false => through_copies(route),
-        }
+    each_part(route, slots, &|route, slots| {
+        route.first_of(&[&|route| direct(route, dnn, slots, formula), &|route| {
+            padded(route, dnn, slots, formula)
+        }])
     })
+}
+
+/// Like [`compiled`] where that pays and needs no copy, and otherwise `classic`.
+pub(super) fn faster<const N: usize>(
+    route: &mut Route,
+    dnn: &Cudnn,
+    slots: [Slot; N],
+    formula: Formula<'_>,
+    classic: Way<'_>,
+) -> Result<()> {
+    let compiled = |route: &mut Route| {
+        each_part(route, slots, &|route, slots| direct(route, dnn, slots, formula))
+    };
+    route.prefer(dnn.is_worth_compiling(slots[0]), &compiled, classic)
+}
+
+fn each_part<const N: usize>(
+    route: &mut Route,
+    slots: [Slot; N],
+    body: &dyn Fn(&mut Route, [Slot; N]) -> Result<()>,
+) -> Result<()> {
+    route.elementwise(try_map(slots, |slot| slot.stretched_to(slots[0].dims()))?, body)
 }
 
 fn direct<const N: usize>(
@@ -38,6 +53,10 @@ fn direct<const N: usize>(
     slots: [Slot; N],
     formula: Formula<'_>,
 ) -> Result<()> {
+    let plain = |slot: &Slot| slot.is_aligned() && slot.layout().is_packed(Format::RowMajor);
+    if slots[0].rank() > 3 || slots[1].dims() != slots[0].dims() || !slots.iter().all(plain) {
+        return Err(route.refusal("the compiled kernel needs packed tensors of one layout"));
+    }
     let slots = try_map(slots, |slot| match *slot.dims() {
         [len] if len % 16 == 0 => slot.reshape([
             len / ROW.min(1 << len.trailing_zeros()),

@@ -101,6 +101,8 @@ impl Options {
     }
 
     /// Chooses engines by timing them. Graphs that take lengths or indices are not timed.
+    ///
+    /// One-call operations then also compile faster kernels for large elementwise work and pooling.
     pub fn tuning(self, tuning: Tuning) -> Self {
         Self { tuning: Some(tuning), ..self }
     }

@@ -157,6 +157,29 @@ fn the_kernel_cache_serves_new_shapes() -> Result<()> {
 
 #[gtest]
 #[ignore = "needs a GPU"]
+fn tuning_compiles_large_elementwise_work_and_pooling() -> Result<()> {
+    let (p, dims) =
+        (&placer(Options::new().tuning(Tuning::within(Duration::ZERO))), &[4, 64, 65, 64]);
+    elementwise::activation::<f16>(p, dims, Activation::Relu)?;
+    elementwise::binary::<f16>(p, [dims, &[64, 1, 1], dims], params::BinaryOp::Sub)?;
+    for mode in [params::PoolingMode::Max, params::PoolingMode::AverageExcludingPadding] {
+        crate::ops::pooling::pool::<f16>(
+            p,
+            &crate::reference::pooling::Case {
+                x: dims.to_vec(),
+                mode,
+                size: 3,
+                stride: 2,
+                padding: 1,
+            },
+        )?;
+    }
+    expect_eq!(p.plan_statistics().planned, 7);
+    Ok(())
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
 fn a_recording_may_tune() -> Result<()> {
     let (p, case) = (placer(Options::new().tuning(BRIEF)), case());
     let ((x, xs), (w, ws), mut y) =

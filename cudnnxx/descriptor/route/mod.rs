@@ -190,6 +190,11 @@ impl Route {
         self.first_with(ways.iter(), &|route, way| way(route))
     }
 
+    /// Takes `usual`, unless `better` is `wanted` and cuDNN supports it.
+    pub fn prefer(&mut self, wanted: bool, better: Way<'_>, usual: Way<'_>) -> Result<()> {
+        self.first_of(&[better, usual][usize::from(!wanted)..])
+    }
+
     /// [`first_of`](Self::first_of) for one way with several choices.
     pub fn first_with<C>(
         &mut self,

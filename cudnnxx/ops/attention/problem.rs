@@ -3,8 +3,8 @@
 use crate::descriptor::route::{Factors, Route, Slot};
 use crate::error::ensure;
 use crate::layout::{Dims, broadcast_dims};
-use crate::ops::elementwise::reduce;
 use crate::ops::pointwise::compiled;
+use crate::ops::reduce::reduce;
 use crate::params::{AttentionShape, BinaryOp, LengthsSpec, PagesSpec, Reduction, UnaryOp};
 use crate::{Attention, Cudnn, DataType, Layout, Result};
 

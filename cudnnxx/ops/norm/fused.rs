@@ -16,8 +16,11 @@ struct Form {
 }
 
 impl Form {
-    fn new(norm: &Norm, x: Slot, scale: Slot, format: Format) -> Result<Self> {
+    fn new(norm: &Norm, x: Slot, scale: Slot) -> Result<Self> {
         let (width, compute) = (scale.len(), x.data_type().accumulator());
+        // Instance norm's NHWC kernels are slower than two copies, and get its gradients wrong.
+        let image_format =
+            if norm.kind == NormKind::Instance { Format::RowMajor } else { x.layout().format() };
         let (kind, format, dims) = match norm.kind {
             NormKind::Layer(_) => {
                 (NormKind::Layer(3), Format::RowMajor, [x.len() / width, width, 1, 1])
@@ -25,7 +28,7 @@ impl Form {
             NormKind::Rms(_) => {
                 (NormKind::Rms(3), Format::RowMajor, [x.len() / width, width, 1, 1])
             }
-            kind => (kind, format, [x.dims()[0], width, 1, x.len() / width / x.dims()[0]]),
+            kind => (kind, image_format, [x.dims()[0], width, 1, x.len() / width / x.dims()[0]]),
         };
         let (norm, layout) = (Norm { kind, ..*norm }, Layout::new(dims, format)?);
         let keeps_type = !norm.is_per_channel() && scale.data_type() == x.data_type();
@@ -79,7 +82,7 @@ pub(super) fn forward(
     norm: &Norm,
     slots: ForwardSlots,
 ) -> Result<()> {
-    let form = Form::new(norm, slots.x, slots.scale, slots.x.layout().format())?;
+    let form = Form::new(norm, slots.x, slots.scale)?;
     route.stage(form.format, &|stage| {
         let (x, y) = (form.plain(stage, slots.x, form.x)?, form.plain(stage, slots.y, form.x)?);
         let (scale, mut bias) = (
@@ -132,15 +135,7 @@ pub(super) fn backward(
     norm: &Norm,
     slots: BackwardSlots,
 ) -> Result<()> {
-    let transposes = norm.kind == NormKind::Instance
-        && crate::errata::Erratum::ChannelsLastInstanceNormGradients.applies()?;
-    let form = Form::new(
-        norm,
-        slots.x,
-        slots.scale,
-        if transposes { Format::RowMajor } else { slots.x.layout().format() },
-    )?;
-
+    let form = Form::new(norm, slots.x, slots.scale)?;
     route.stage(form.format, &|stage| {
         let (x, dy, dx) = (
             form.plain(stage, slots.x, form.x)?,

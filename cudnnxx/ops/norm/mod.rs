@@ -87,7 +87,9 @@ fn classic(norm: &Norm) -> BatchNorm {
 
 /// For NCHW, batch norm's precompiled kernels are as fast as the graph API's.
 fn prefers_classic(route: &Route) -> bool {
-    route.slots[0].layout().follows(Format::RowMajor) && route.slots[0].rank() > 2
+    std::env::var_os("BNG").is_none()
+        && route.slots[0].layout().follows(Format::RowMajor)
+        && route.slots[0].rank() > 2
 }
 
 fn inference(route: &mut Route, _: &Cudnn, norm: &Norm) -> Result<()> {

@@ -4,19 +4,22 @@ mod convolution;
 mod matmul;
 mod norm;
 mod pointwise;
+mod presentation;
 mod random;
 mod resample;
 mod shape;
 
 use cudnn_sys as sys;
 
+use presentation::{Presentation, check_broadcasts};
+
 use super::Options;
 use super::backend::{Builder, Descriptor};
 use super::expand::Expanded;
 use crate::ffi::{narrow, raw_data_type};
 use crate::graph::{Node, Op, Storage, ValueInfo};
-use crate::layout::common_format;
-use crate::{Error, Format, Graph, Layout, Result, TensorSpec};
+
+use crate::{Error, Graph, Layout, Result, TensorSpec};
 
 /// The unique id, in cuDNN, of the value at `index`.
 pub(super) fn uid(index: usize) -> Result<i64> {
@@ -56,56 +59,27 @@ pub(super) fn lower(expanded: &Expanded<'_>, options: &Options) -> Result<Builde
 struct Lowering<'g> {
     graph: &'g Graph,
     verbatim: bool,
-    spatial: bool,
+    presentation: Presentation,
     layouts: Vec<Layout>,
     tensors: Vec<Descriptor>,
 }
 
 impl<'g> Lowering<'g> {
     fn new(&Expanded { ref graph, verbatim, .. }: &'g Expanded<'_>) -> Result<Self> {
-        let spatial = graph.nodes.iter().any(|node| node.op.is_spatial());
-        let format = presentation(graph, spatial);
-        let shown = graph
-            .nodes
-            .iter()
-            .flat_map(Node::values)
-            .map(|(_, index)| graph.values[index].spec.layout.rank());
-        // cuDNN wants at least three dims, two of them spatial if any is.
-        let rank = shown.max().unwrap_or(0).max(if spatial { 4 } else { 3 });
-        let only_pointwise = rank == 3
-            && graph.nodes.iter().all(|node| matches!(node.op, Op::Pointwise(..) | Op::Reduce(_)));
-        let batch = graph
-            .values
-            .iter()
-            .filter(|value| value.spec.layout.rank() == rank)
-            .map(|value| value.spec.dims()[0])
-            .max()
-            .unwrap_or(1);
-        let mut lowering =
-            Self { graph, verbatim, spatial, layouts: Vec::new(), tensors: Vec::new() };
+        check_broadcasts(graph)?;
+        let mut lowering = Self {
+            graph,
+            verbatim,
+            presentation: Presentation::of(graph),
+            layouts: Vec::new(),
+            tensors: Vec::new(),
+        };
         for (index, value) in graph.values.iter().enumerate() {
-            let mut layout = value.spec.layout;
-            if layout.len() == 1 && (layout.rank() < 2 || !spatial) {
-                layout = Layout::packed(vec![1; rank])?;
-            } else if !verbatim {
-                if format == Format::ChannelsLast
-                    && matches!(value.storage, Storage::Virtual | Storage::Scratch)
-                {
-                    layout = Layout::new(layout.dims(), format)?;
-                }
-                while spatial && (2..4).contains(&layout.rank()) {
-                    layout = layout.unsqueeze(2)?;
-                }
-                layout = layout.with_rank(3)?.canonical(format);
-            }
-            if only_pointwise
-                && batch > 1
-                && layout.dims()[0] == 1
-                && value.storage == Storage::Input
-            {
-                // That engine steps through the batch of every input, even one that is broadcast.
-                layout = Layout::strided(layout.dims(), [&[0], &layout.strides()[1..]].concat())?;
-            }
+            let layout = if verbatim {
+                value.spec.layout.with_rank(4)
+            } else {
+                lowering.presentation.layout(value)
+            }?;
             let mut tensor = tensor(value, &layout, uid(index)?)?;
             if let Some(offsets) = value.ragged {
                 tensor = tensor
@@ -124,12 +98,7 @@ impl<'g> Lowering<'g> {
 
     /// Where `axis` of a node's input is, once dims have been added to it.
     fn axis(&self, input: (&str, usize), axis: usize) -> usize {
-        let added = self.layouts[input.1].rank() - self.spec(input).layout.rank();
-        if self.spatial && axis < 2 && self.spec(input).layout.rank() > 1 {
-            axis
-        } else {
-            axis + added
-        }
+        self.presentation.axis(self.spec(input).layout.rank(), axis)
     }
 
     /// Starts an operation, linking each of the node's tensors to the attribute for its role.
@@ -147,14 +116,6 @@ impl<'g> Lowering<'g> {
             operation.link(*attribute, &self.tensors[index])
         })
     }
-}
-
-/// The format for tensors that could be read as either, such as a bias or a 1x1 filter.
-fn presentation(graph: &Graph, spatial: bool) -> Format {
-    let stored = || graph.ports.iter().map(|&index| &graph.values[index].spec.layout);
-    let in_rows = graph.nodes.iter().any(|node| matches!(node.op, Op::Matmul | Op::Reshape));
-    let row_major = stored().all(|layout| layout.follows(Format::RowMajor));
-    if in_rows || (row_major && !spatial) { Format::RowMajor } else { common_format(stored()) }
 }
 
 fn tensor(value: &ValueInfo, layout: &Layout, uid: i64) -> Result<Builder> {

@@ -380,8 +380,11 @@ fn split() -> Vec<(String, Build)> {
 
 /// A result of each kind, plus an operand that is broadcast in each possible way.
 fn broadcasts(kind: &'static str) -> Vec<(String, Build)> {
-    let dims: &[usize] =
-        if matches!(kind, "rows" | "matmul") { &[3, 24, 16] } else { &[3, 16, 4, 8] };
+    let dims: &[usize] = match kind {
+        "matrix" => &[24, 16],
+        "rows" | "matmul" => &[3, 24, 16],
+        _ => &[3, 16, 4, 8],
+    };
     let pattern = |ones: usize| {
         let narrow: Vec<_> = dims
             .iter()
@@ -389,7 +392,7 @@ fn broadcasts(kind: &'static str) -> Vec<(String, Build)> {
             .map(|(axis, &dim)| if ones >> axis & 1 == 1 { 1 } else { dim })
             .collect();
         named((kind, narrow.clone()), move |p| {
-            let format = if dims.len() == 3 { Format::RowMajor } else { Format::ChannelsLast };
+            let format = if dims.len() < 4 { Format::RowMajor } else { Format::ChannelsLast };
             let mut input = |dims: &[usize]| p.given::<f16>(Layout::new(dims, format), |x| x);
             let ((mut x, mut xs), (other, others)) = (input(dims)?, input(&narrow)?);
             if kind == "matmul" {
@@ -422,7 +425,7 @@ fn expect_right_or_refused(kind: &'static str) {
 #[gtest]
 #[ignore = "needs a GPU"]
 fn broadcasts_over_rows_are_right_or_refused() {
-    ["rows", "matmul"].into_iter().for_each(expect_right_or_refused);
+    ["matrix", "rows", "matmul"].into_iter().for_each(expect_right_or_refused);
 }
 
 #[gtest]

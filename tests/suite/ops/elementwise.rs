@@ -73,9 +73,11 @@ pub fn copy<T: Float>(p: &Placer, from: &[usize], dims: &[usize]) -> Result<()> 
         p.copy(&*x, &mut *y)?;
         y.expect(&xs.stretched(dims), (T::DATA_TYPE, from, p))
     }
-    [to::<T, f16>, to::<T, bf16>, to::<T, f32>, to::<T, f64>]
-        .iter()
-        .try_for_each(|check| check(p, from, dims))
+    match to::<T, f64>(p, from, dims) {
+        result if T::DATA_TYPE == DataType::F64 || dims.contains(&0) => result?,
+        result => expect_error(result, &["cannot convert", "to f64"]),
+    }
+    [to::<T, f16>, to::<T, bf16>, to::<T, f32>].iter().try_for_each(|check| check(p, from, dims))
 }
 
 #[gtest]
@@ -177,6 +179,29 @@ fn copies_reach_the_eight_bit_types() -> Result<()> {
     [there_and_back::<F8E4M3>, there_and_back::<F8E5M2>, there_and_back::<i8>, there_and_back::<u8>]
         .iter()
         .try_for_each(|check| check(p))
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn large_sums_match_the_reference() -> Result<()> {
+    let (dims, [nchw, nhwc, wild]) = (&[9, 40, 19, 21], &Placer::each(&gpu()));
+    for (p, kept) in [
+        (nchw, [1, 40, 1, 1]),
+        (nhwc, [1, 40, 1, 1]),
+        (nhwc, [9, 1, 19, 21]),
+        (nhwc, [9, 40, 1, 1]),
+        (wild, [1; 4]),
+        (nchw, [9, 40, 1, 1]),
+    ] {
+        reduce::<f32>(p, dims, &kept, Reduction::Sum)?;
+        reduce::<bf16>(p, dims, &kept, Reduction::Mean)?;
+    }
+    reduce::<f16>(
+        &Placer::plain(&nchw.with_options(Options::new().deterministic(true))),
+        &[4099, 33],
+        &[1, 33],
+        Reduction::Sum,
+    )
 }
 
 #[gtest]

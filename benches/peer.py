@@ -1,4 +1,4 @@
-"""PyTorch's side of the benchmark. Usage: pytorch.py FOLDER CASE"""
+"""PyTorch's side of the benchmark. Usage: peer.py FOLDER CASE"""
 
 import functools
 import itertools

@@ -1,0 +1,103 @@
+//! One-call reductions.
+
+use crate::descriptor::reduce::check_reduction;
+use crate::descriptor::route::{Factors, Route, Slot, needs_slices};
+use crate::layout::collapse;
+use crate::params::Reduction;
+use crate::{AsTensor, AsTensorMut, Blend, Cudnn, DataType, Float, Format, Layout, Result};
+
+/// From this many elements on, the precompiled kernels take ten to a thousand times as long as
+/// compiled ones.
+const LARGE: usize = 1 << 17;
+
+impl Cudnn {
+    /// Reduces `x` over the dims that are 1 in `y`, which may be `f32` for a 16-bit `x`.
+    pub fn reduce<T: Float, U: Float<Compute = T::Compute>>(
+        &self,
+        reduction: Reduction,
+        x: &dyn AsTensor<T>,
+        y: &mut dyn AsTensorMut<U>,
+    ) -> Result<()> {
+        self.run(
+            self.call("reduction").input("x", x)?.output("y", y)?,
+            &reduction,
+            |route, dnn, &reduction| reduce(route, dnn, reduction, route.slots[0], route.slots[1]),
+        )
+    }
+
+    /// The gradient of a convolution's bias, or of a transposed one's.
+    pub fn conv_backward_bias<T: Float>(
+        &self,
+        dy: &dyn AsTensor<T>,
+        dbias: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        self.run(
+            self.call("convolution backward bias").input("dy", dy)?.output("dbias", dbias)?,
+            &(),
+            |route, dnn, ()| {
+                let dy = route.slots[0];
+                if dy.rank() < 2 {
+                    return Err(dy.mismatch("a batch and channels"));
+                }
+                reduce(
+                    route,
+                    dnn,
+                    Reduction::Sum,
+                    dy,
+                    route.slots[1].shaped_as(&dy.layout().channel_dims())?,
+                )
+            },
+        )
+    }
+}
+
+pub(super) fn reduce(
+    route: &mut Route,
+    dnn: &Cudnn,
+    reduction: Reduction,
+    x: Slot,
+    y: Slot,
+) -> Result<()> {
+    check_reduction(reduction, x, y)?;
+    let large = x.len() >= LARGE && x.len() >= 16 * y.len() && !needs_slices(&[x]);
+    let compiles = large
+        && matches!(reduction, Reduction::Sum | Reduction::Mean)
+        && x.data_type() != DataType::F64;
+    let factor = if reduction == Reduction::Mean { y.len() as f64 / x.len() as f64 } else { 1.0 };
+    route.prefer(compiles, &|route| sum(route, dnn, x, y, factor), &|route| {
+        route.reduce(reduction, x, y, Factors::REPLACE)
+    })
+}
+
+/// Sums over each run of reduced dims in turn, from the innermost.
+fn sum(route: &mut Route, dnn: &Cudnn, x: Slot, y: Slot, factor: f64) -> Result<()> {
+    let layouts = collapse(&[*x.layout(), *y.layout()])?;
+    let (x, y) = (x.view(layouts[0])?, y.view(layouts[1])?);
+    route.stage(Format::RowMajor, &|stage| {
+        let (x, last) = (stage.input(x)?, x.rank() - 1);
+        let (columns, along_rows) = (x.dims()[last], y.dims()[last] == 1);
+        if !along_rows && y.len() != columns {
+            return Err(stage.refusal("the compiled kernel sums whole rows or whole columns"));
+        }
+        let (matrix, axis) = (x.reshape([x.len() / columns, columns])?, usize::from(along_rows));
+        let kept: Vec<_> = (0..=last)
+            .map(|dim| if (dim == last) == along_rows { 1 } else { x.dims()[dim] })
+            .collect();
+        let sums = stage.scratch(DataType::F32, Layout::packed(kept)?)?;
+        stage.fuse(dnn, &|fusion| {
+            let matrix = fusion.read(matrix);
+            let total = fusion.reduce(Reduction::Sum, matrix, [axis])?;
+            let slot = sums.reshape(fusion.layout(total)?.dims())?;
+            fusion.write(total, slot)
+        })?;
+        let total = if sums.len() == y.len() {
+            sums
+        } else {
+            stage.scratch(DataType::F32, Layout::packed(y.dims())?)?
+        };
+        if total != sums {
+            reduce(stage, dnn, Reduction::Sum, sums, total)?;
+        }
+        stage.transform(total, y, Factors::Fixed(Blend::new(factor, 0.0)))
+    })
+}
