@@ -16,8 +16,8 @@ pub(crate) enum Erratum {
     AttentionGradientsOfPartialTiles,
     /// Instance norm's gradients of the scale and the bias are wrong for NHWC.
     ChannelsLastInstanceNormGradients,
-    /// The filter gradient of a 3-d convolution can be wrong if its padding is asymmetric.
-    AsymmetricFilterGradient3d,
+    /// The filter gradient of a convolution can be wrong if its padding is asymmetric.
+    AsymmetricFilterGradient,
     /// A causal mask on one query gives wrong results.
     CausalAttentionOfOneQuery,
 }
@@ -30,7 +30,7 @@ const ERRATA: &[(Erratum, Range<Version>)] = &[
     (Erratum::Large16BitConvolution3d, Version::new(9, 8, 0)..Version::new(9, 15, 0)),
     (Erratum::Tf32Convolution3d, Version::new(9, 10, 2)..Version::new(9, 16, 0)),
     (Erratum::ChannelsLastInstanceNormGradients, Version::new(9, 0, 0)..UNFIXED),
-    (Erratum::AsymmetricFilterGradient3d, Version::new(9, 0, 0)..UNFIXED),
+    (Erratum::AsymmetricFilterGradient, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::Attention, Version::new(9, 0, 0)..Version::new(9, 10, 2)),
     (Erratum::AttentionGradientsOfPartialTiles, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::CausalAttentionOfOneQuery, Version::new(9, 18, 0)..Version::new(9, 19, 0)),

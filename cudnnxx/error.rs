@@ -9,6 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// [`Unsupported`](Self::Unsupported) no buffer has changed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
+#[doc(alias = "cudnnGetErrorString", alias = "cudnnGetLastErrorString")]
 pub enum Error {
     /// cuDNN, or a library that it needs, could not be loaded.
     #[error(transparent)]

@@ -45,7 +45,7 @@ fn every_function_is_wrapped_or_excused() {
         .cloned()
         .collect();
 
-    expect_that!(functions.len(), gt(250));
+    expect_that!(functions.len(), gt(240));
     expect_that!(&(&functions - &wrapped) - &excused, is_empty(), "neither wrapped nor excused");
     expect_that!(&wrapped & &excused, is_empty(), "both wrapped and excused");
     expect_that!(

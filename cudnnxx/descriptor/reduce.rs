@@ -4,8 +4,10 @@ use std::marker::PhantomData;
 
 use cudnn_sys as sys;
 
+use super::TensorOp;
 use super::owned::{Owned, kind};
 use super::route::{Factors, Pointer, Route, Slot};
+use crate::Activation;
 use crate::element::HostScalar;
 use crate::ffi::{cudnn, raw_data_type};
 use crate::layout::{collapse, stretches};
@@ -168,6 +170,10 @@ impl Route {
         if y.is_empty() {
             return Ok(());
         }
+        if reduction == Reduction::ProductOfNonZeros && !x.is_empty() {
+            let factors_of_x = self.ones_for_zeros(x)?;
+            return self.reduce(Reduction::Product, factors_of_x, y, factors);
+        }
         if x.len() > y.len() {
             let layouts = collapse(&[*x.layout(), *y.layout()])?;
             let slots = [x.view(layouts[0])?, y.view(layouts[1])?];
@@ -195,6 +201,20 @@ impl Route {
             let y = stage.blended(y, factors)?.reshape([1, y.len()])?;
             stage.reduce_once(reduction, pairs, y, None, factors)
         })
+    }
+
+    /// A copy of `x` with 1 for each 0. cuDNN's own product of non-zeros also skips a partial
+    /// product that has underflowed.
+    fn ones_for_zeros(&mut self, x: Slot) -> Result<Slot> {
+        let huge = 2f64.powi(if x.data_type() == DataType::F64 { 600 } else { 100 });
+        let [copy, a, b] = [(); 3].map(|()| self.scratch_like(x));
+        let (copy, a, b) = (copy?, a?, b?);
+        self.copy(x, copy)?;
+        // max(0, 1 - huge² |x|) is 1 for a zero, and 0 for any other number.
+        self.combine_scaled(TensorOp::Max, (huge, copy), (-huge, copy), a)?;
+        self.combine_scaled(TensorOp::Not, (huge, a), (huge, a), b)?;
+        self.activate(Activation::Relu, b, a, Factors::REPLACE)?;
+        self.combine(TensorOp::Add, copy, a, b).map(|()| b)
     }
 
     fn reduce_once(

@@ -53,6 +53,9 @@ pub const MAX_VALUES: usize = 1024;
 
 /// Operations and the tensors between them. Graphs that were built alike are equal.
 #[derive(Clone, Debug, Default)]
+#[doc(alias = "cudnnBackendCreateDescriptor", alias = "cudnnBackendDestroyDescriptor")]
+#[doc(alias = "cudnnBackendSetAttribute", alias = "cudnnBackendGetAttribute")]
+#[doc(alias = "cudnnBackendFinalize")]
 pub struct Graph {
     pub(crate) values: Vec<ValueInfo>,
     pub(crate) nodes: Vec<Node>,

@@ -10,6 +10,9 @@ use crate::{AsTensor, AsTensorMut, Blend, Cudnn, DataType, Float, Format, Layout
 /// compiled ones.
 const LARGE: usize = 1 << 17;
 
+/// The compiled kernel fails to launch on rows that are much longer.
+const LONGEST_ROW: usize = 1 << 19;
+
 impl Cudnn {
     /// Reduces `x` over the dims that are 1 in `y`, which may be `f32` for a 16-bit `x`.
     pub fn reduce<T: Float, U: Float<Compute = T::Compute>>(
@@ -79,6 +82,18 @@ fn sum(route: &mut Route, dnn: &Cudnn, x: Slot, y: Slot, factor: f64) -> Result<
         if !along_rows && y.len() != columns {
             return Err(stage.refusal("the compiled kernel sums whole rows or whole columns"));
         }
+        if columns > LONGEST_ROW {
+            let piece = (16..=4096).rev().find(|piece| along_rows && columns % piece == 0);
+            let piece = piece.ok_or_else(|| stage.refusal("the rows are too long"))?;
+            let mut dims = x.dims().to_vec();
+            dims[last] /= piece;
+            let (sums, x) = (
+                stage.scratch(DataType::F32, Layout::packed(dims)?)?,
+                x.reshape([x.len() / piece, piece])?,
+            );
+            reduce(stage, dnn, Reduction::Sum, x, sums.reshape([sums.len(), 1])?)?;
+            return finish(stage, dnn, sums, y, factor);
+        }
         let (matrix, axis) = (x.reshape([x.len() / columns, columns])?, usize::from(along_rows));
         let kept: Vec<_> = (0..=last)
             .map(|dim| if (dim == last) == along_rows { 1 } else { x.dims()[dim] })
@@ -90,14 +105,16 @@ fn sum(route: &mut Route, dnn: &Cudnn, x: Slot, y: Slot, factor: f64) -> Result<
             let slot = sums.reshape(fusion.layout(total)?.dims())?;
             fusion.write(total, slot)
         })?;
-        let total = if sums.len() == y.len() {
-            sums
-        } else {
-            stage.scratch(DataType::F32, Layout::packed(y.dims())?)?
-        };
-        if total != sums {
-            reduce(stage, dnn, Reduction::Sum, sums, total)?;
-        }
-        stage.transform(total, y, Factors::Fixed(Blend::new(factor, 0.0)))
+        finish(stage, dnn, sums, y, factor)
     })
+}
+
+/// Sums what is left of the reduced dims.
+fn finish(route: &mut Route, dnn: &Cudnn, sums: Slot, y: Slot, factor: f64) -> Result<()> {
+    let mut total = sums;
+    if sums.len() > y.len() {
+        total = route.scratch(DataType::F32, Layout::packed(y.dims())?)?;
+        reduce(route, dnn, Reduction::Sum, sums, total)?;
+    }
+    route.transform(total, y, Factors::Fixed(Blend::new(factor, 0.0)))
 }

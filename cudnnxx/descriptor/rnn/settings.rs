@@ -79,7 +79,7 @@ pub struct Rnn {
     pub bias: BiasMode,
     /// Whether the first layer takes its input as it is, with no matrix. The sizes must be equal.
     pub skip_input: bool,
-    /// For an LSTM, bounds on the cell state that each step starts from.
+    /// For an LSTM, bounds on the cell state wherever a step reads it. The stored one is not clipped.
     pub clip: Option<(f64, f64)>,
     /// The probability of dropout between layers, in training.
     pub dropout: f64,

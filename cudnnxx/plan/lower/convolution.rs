@@ -23,11 +23,10 @@ pub(super) fn lower(
     check_layouts(direction, specs)?;
     errata::check_convolution(data_type, specs.map(|spec| &spec.layout))?;
     if direction == Direction::BackwardFilter
-        && specs[0].layout.rank() == 5
-        && !conv.window.is_symmetric(3)
+        && !conv.window.is_symmetric(specs[0].layout.rank() - 2)
     {
-        errata::Erratum::AsymmetricFilterGradient3d
-            .refuse(direction.operation(), "this 3-d filter gradient's asymmetric padding")?;
+        errata::Erratum::AsymmetricFilterGradient
+            .refuse(direction.operation(), "a filter gradient's asymmetric padding")?;
     }
     let (conv, rank) = match specs[0].layout.rank() - 2 {
         1 => (conv.lifted(), 2),

@@ -84,6 +84,7 @@ fn each_case(check: impl Fn(&Placer, &Case)) {
     let odd = [
         Case::new(&[0, 3, 3, 3], &[4, 3, 3, 3], 1, 1, 1),
         Case { after: vec![0, 2], ..cases().remove(0) },
+        Case { after: vec![0], ..Case::new(&[1, 2, 7], &[8, 2, 3], 1, 1, 1) },
     ];
     for p in Placer::each(&gpu()) {
         cases().iter().chain(&odd).for_each(|case| check(&p, case));

@@ -206,6 +206,43 @@ fn large_sums_match_the_reference() -> Result<()> {
 
 #[gtest]
 #[ignore = "needs a GPU"]
+fn sums_of_very_long_rows_and_columns_are_right() -> Result<()> {
+    let (dnn, len) = (&gpu(), 3 << 23);
+    let values: Vec<_> = (0..len).map(|i| (i % 7) as f32 - 3.0 + f32::from(i % 101 == 0)).collect();
+    for (dims, kept) in [
+        ([1, len], [1, 1]),
+        ([len / 16, 16], [1, 16]),
+        ([len / 16, 16], [len / 16, 1]),
+        ([16, len / 16], [1, len / 16]),
+        ([3, len / 3], [3, 1]),
+    ] {
+        let x = Tensor::from_host(dnn, Layout::packed(dims)?, &values)?;
+        let mut y = Tensor::<f32>::zeros(dnn, Layout::packed(kept)?)?;
+        dnn.reduce(Reduction::Sum, &x, &mut y)?;
+        let mut sums = vec![0.0; kept[0] * kept[1]];
+        for (i, value) in values.iter().enumerate() {
+            sums[i / dims[1] % kept[0] * kept[1] + i % dims[1] % kept[1]] += value;
+        }
+        assert!(y.to_host()? == sums, "{dims:?} to {kept:?}");
+    }
+    Ok(())
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn a_product_of_non_zeros_may_underflow() -> Result<()> {
+    let p = &Placer::plain(&gpu());
+    for (values, product) in [(vec![1e-3; 4096], 0.0), (vec![0.0, -3.0, 1e-30, -0.0, 1e30], -3.0)] {
+        let (xs, mut y) =
+            (Array::from_fn(&[values.len()], |i| values[i[0]]), p.output::<f32>(&[1])?);
+        p.reduce(Reduction::ProductOfNonZeros, &*p.holding::<f32>(&xs)?, &mut *y)?;
+        y.expect(&Array::filled(&[1], product), product)?;
+    }
+    Ok(())
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
 fn nan_propagates() -> Result<()> {
     let p = &Placer::plain(&gpu());
     let mut xs = p.values::<f32>(&[1, 1, 4, 4]);

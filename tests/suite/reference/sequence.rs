@@ -80,10 +80,8 @@ fn next(rnn: &Rnn, gates: &[[Vec<f64>; 2]], unit: usize, state: &[f64], cell: &m
         }
         Cell::Lstm => {
             let (low, high) = rnn.clip.unwrap_or((f64::MIN, f64::MAX));
-            let mode: u8 = std::env::var("CLIP").map_or(3, |m| m.parse().unwrap());
-            *cell = open(1) * (if mode & 1 > 0 { cell.clamp(low, high) } else { *cell })
-                + open(0) * (if mode & 4 > 0 { sum(2).clamp(low, high) } else { sum(2) }).tanh();
-            open(3) * (if mode & 2 > 0 { cell.clamp(low, high) } else { *cell }).tanh()
+            *cell = open(1) * cell.clamp(low, high) + open(0) * sum(2).tanh();
+            open(3) * cell.clamp(low, high).tanh()
         }
     }
 }
