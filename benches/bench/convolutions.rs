@@ -160,13 +160,20 @@ fn cudarc(
         round(dnn, 1, &mut || launch(algorithm, &mut workspace)).ok()?;
         Some((round(dnn, 3, &mut || launch(algorithm, &mut workspace)).ok()?, algorithm, workspace))
     });
-    let (_, algorithm, mut workspace) =
-        timed.min_by(|a, b| a.0.total_cmp(&b.0)).context("cudarc has no algorithm")?;
-    let eager = time(dnn, || launch(algorithm, &mut workspace))?;
-    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
-    (0..10).try_for_each(|_| launch(algorithm, &mut workspace))?;
-    let graph = stream
-        .end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)?
-        .context("nothing was captured")?;
-    Ok([eager, time(dnn, || graph.launch())? / 10.0])
+    let timed: Vec<_> = timed.collect();
+    let quickest =
+        timed.iter().map(|timed| timed.0).reduce(f64::min).context("cudarc has no algorithm")?;
+    // The host's cost hides which kernel is the faster, so each close one is captured.
+    let mut best = [f64::MAX; 2];
+    for (_, algorithm, mut workspace) in timed.into_iter().filter(|timed| timed.0 < 3.0 * quickest)
+    {
+        let eager = time(dnn, || launch(algorithm, &mut workspace))?;
+        stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+        (0..10).try_for_each(|_| launch(algorithm, &mut workspace))?;
+        let graph = stream
+            .end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)?
+            .context("nothing was captured")?;
+        best = [best[0].min(eager), best[1].min(time(dnn, || graph.launch())? / 10.0)];
+    }
+    Ok(best)
 }

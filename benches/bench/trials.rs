@@ -218,23 +218,52 @@ pub fn run(folder: &Path) -> Result<()> {
 
 pub fn probe() -> Result<()> {
     let dnn = &Cudnn::new(0)?;
-    let mut f = Fused::new(dnn, layers()[0], BATCH)?;
-    let [x, w, bias] = &f.inputs;
-    let mut g = Graph::new();
-    let (gx, gw, gb) = (g.input("x", x), g.input("w", w), g.input("b", bias));
-    let t = g.conv(&f.conv, gx, gw)?;
-    let t = g.add(t, gb)?;
-    let t = g.relu(t)?;
-    let gy = g.output::<f16>("y", t)?;
-    for e in dnn.engines(&g)?.iter().take(8) {
-        let plan = dnn.plan_on(&g, e)?;
-        let t = time(dnn, || {
-            plan.bind().input(gx, x).input(gw, w).input(gb, bias).output(gy, &mut f.y).launch()
-        })?;
-        eprintln!("{e} {t} {:?}", crate::measure::checksum(dnn, &f.y)?);
+    for (layer, batch, fused) in [
+        (layers()[0], BATCH, true),
+        (layers()[0], BATCH, false),
+        ([4, 64, 224, 7, 2, 1], BATCH, true),
+        ([32, 32, 8, 1, 1, 1], 1, false),
+        (layers()[6], 1, true),
+        (layers()[16], 1, true),
+        (layers()[24], 1, true),
+    ] {
+        let mut f = Fused::new(dnn, layer, batch)?;
+        let [x, w, bias] = &f.inputs;
+        let mut g = Graph::new();
+        let (gx, gw) = (g.input("x", x), g.input("w", w));
+        let mut t = g.conv(&f.conv, gx, gw)?;
+        let gb = fused.then(|| g.input("b", bias));
+        if let Some(gb) = gb {
+            t = g.add(t, gb)?;
+            t = g.relu(t)?;
+        }
+        let gy = g.output::<f16>("y", t)?;
+        eprintln!("== {layer:?} {batch} {fused}");
+        for e in dnn
+            .engines(&g)?
+            .iter()
+            .filter(|e| !format!("{e:?}").contains("RuntimeC"))
+            .take(14)
+        {
+            let Ok(plan) = dnn.plan_on(&g, e) else { continue };
+            let mut call = || {
+                let mut b = plan.bind();
+                b.input(gx, x).input(gw, w).output(gy, &mut f.y);
+                if let Some(gb) = gb {
+                    b.input(gb, bias);
+                }
+                b.launch()
+            };
+            let t = time(dnn, &mut call)?;
+            let r = if batch == 1 { time_replayed(dnn, &mut call)? } else { 0.0 };
+            eprintln!("{t:.1} {r:.1} {e}");
+        }
+        let t = tuned()?;
+        eprintln!("{:?} {:?}", t.plan(&g)?.engine().map(|e| e.to_string()), t.plan_statistics());
+        if fused {
+            eprintln!("op {}", time(dnn, || f.launch(dnn, None))?);
+        }
     }
-    let t = tuned()?;
-    eprintln!("{:?} {:?}", t.plan(&g)?, t.plan_statistics());
     kernel_cache(dnn)?;
     let x = pattern::<f16>(dnn, Layout::nchw([48, 96, 72, 72])?, 1)?;
     let (mut y, s) =
