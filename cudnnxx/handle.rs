@@ -13,7 +13,7 @@ use crate::cuda::{Allocation, Device, KeepAlive, Stream};
 use crate::error::report;
 use crate::ffi::cudnn;
 use crate::operand::{Lender, Operand};
-use crate::{Error, Result};
+use crate::{Error, Result, handle_pool};
 
 /// A cuDNN handle with its stream and workspace. Clones are the same handle.
 ///
@@ -72,15 +72,11 @@ impl Handle {
         }
         let _context = stream.enter()?;
         let workspace = Mutex::new(Allocation::new(stream, 0)?);
-        let mut raw = ptr::null_mut();
+        let raw = handle_pool::take(stream)?;
+        let inner = Inner { stream: stream.clone(), raw, workspace, kernels: KernelCache::new() };
         // SAFETY: the context is current, and the handle keeps its stream alive.
-        unsafe {
-            cudnn!(cudnnCreate(&mut raw))?;
-            let inner =
-                Inner { stream: stream.clone(), raw, workspace, kernels: KernelCache::new() };
-            cudnn!(cudnnSetStream(raw, stream.as_raw()))?;
-            Ok(Self(Arc::new(inner)))
-        }
+        unsafe { cudnn!(cudnnSetStream(raw, stream.as_raw())) }?;
+        Ok(Self(Arc::new(inner)))
     }
 
     /// The stream that work is queued on.
@@ -222,13 +218,8 @@ fn expect_apart(operation: &'static str, operands: &[Operand<'_>]) -> Result<()>
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        // SAFETY: the handle is ours, and cuDNN waits for its work before destroying it.
-        report(
-            self.stream
-                .device()
-                .enter()
-                .and_then(|_context| unsafe { cudnn!(cudnnDestroy(self.raw)) }),
-        );
+        // SAFETY: the handle is ours, and only recordings, which hold it, used another stream.
+        report(unsafe { handle_pool::retire(self.raw, &self.stream) });
     }
 }
 

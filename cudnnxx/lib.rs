@@ -54,6 +54,7 @@ pub mod cuda;
 
 mod cache;
 mod handle;
+mod handle_pool;
 mod kernel;
 mod operand;
 mod tensor;

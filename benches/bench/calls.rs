@@ -4,13 +4,13 @@ use anyhow::{Context, Result};
 use cudnnxx::cuda::DeviceBuffer;
 use cudnnxx::{Convolution, Cudnn, Graph, Layout, Tensor, f16};
 
-use crate::measure::{checked, median, pattern, round};
+use crate::measure::{checked, eager, median, pattern, round};
 use crate::raw;
 
 const SETS: usize = 16;
 
 pub fn run() -> Result<()> {
-    let (dnn, conv) = (&Cudnn::new(0)?, Convolution::new());
+    let (dnn, conv) = (&eager(&Cudnn::new(0)?), Convolution::new());
     let (image, filter) = (Layout::nhwc([1, 32, 8, 8])?, Layout::nhwc([32, 32, 1, 1])?);
     let xs = (0..SETS).map(|_| pattern::<f16>(dnn, image, 1)).collect::<Result<Vec<_>>>()?;
     let w = pattern::<f16>(dnn, filter, 2)?;

@@ -7,10 +7,10 @@ use cudarc::cudnn::sys::{self, cudnnConvolutionFwdAlgo_t as Algorithm};
 use cudarc::cudnn::{self as peer, ConvBiasActivationForward};
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream};
-use cudnnxx::{Activation, Convolution, Cudnn, Epilogue, Layout, Options, Tensor, f16};
+use cudnnxx::{Activation, Convolution, Cudnn, Epilogue, Layout, Tensor, f16};
 use serde_json::json;
 
-use crate::measure::{TUNING, checksum, pattern, report, round, time};
+use crate::measure::{checksum, eager, pattern, report, round, time};
 
 /// Channels, filters, the input's side, the filter's side, the stride, and how often it occurs.
 pub type Layer = [usize; 6];
@@ -53,10 +53,7 @@ pub fn run() -> Result<()> {
     // SAFETY: everything runs on one stream. Events would slow cudarc, and cannot be captured.
     unsafe { context.disable_event_tracking() };
     let stream = context.new_stream()?;
-    let (dnn, theirs) = (
-        &Cudnn::on_cudarc(&stream)?.with_options(Options::new().tuning(TUNING)),
-        peer::Cudnn::new(stream.clone())?,
-    );
+    let (dnn, theirs) = (&eager(&Cudnn::on_cudarc(&stream)?), peer::Cudnn::new(stream.clone())?);
     for batch in [1, 32, 128] {
         let (mut totals, mut checksums) = ([0.0; 3], [const { Vec::new() }; 2]);
         for layer in layers() {
@@ -74,7 +71,7 @@ pub fn run() -> Result<()> {
             let ours = time(dnn, || dnn.conv_fused(&conv, &x, &w, &epilogue, &mut y))?;
             checksums[0].extend(checksum(dnn, &y)?);
             stream.memset_zeros(y.memory_mut())?;
-            let [eager, captured] = cudarc(
+            let [called, captured] = cudarc(
                 dnn,
                 &theirs,
                 &stream,
@@ -86,7 +83,7 @@ pub fn run() -> Result<()> {
             checksums[1].extend(checksum(dnn, &y)?);
             totals
                 .iter_mut()
-                .zip([ours, eager, captured])
+                .zip([ours, called, captured])
                 .for_each(|(total, micros)| *total += micros * layer[5] as f64);
         }
         for (i, name) in ["cudnnxx", "cudarc", "cudarc-captured"].into_iter().enumerate() {

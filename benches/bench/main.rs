@@ -34,7 +34,7 @@ fn main() -> Result<()> {
         ("start/attention", name) => operations::start_attention(folder, name),
         ("attention", _) => operations::attention(),
         ("wide", _) => operations::wide(),
-        ("probe", _) => trials::probe(),
+
         ("trial", _) => trials::run(folder),
         _ => bail!("there is no case {case}"),
     }

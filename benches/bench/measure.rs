@@ -12,8 +12,18 @@ const PERIOD: usize = 8191;
 
 pub const TUNING: Tuning = Tuning::within(Duration::from_millis(150));
 
+/// The engines that the peers may use.
+pub fn untuned() -> Options {
+    Options::new().narrow_sums(true)
+}
+
 pub fn tuned() -> Result<Cudnn> {
-    Ok(Cudnn::new(0)?.with_options(Options::new().tuning(TUNING)))
+    Ok(Cudnn::new(0)?.with_options(untuned().tuning(TUNING)))
+}
+
+/// For calls that are not replayed.
+pub fn eager(dnn: &Cudnn) -> Cudnn {
+    dnn.with_options(untuned().tuning(TUNING.with_host_cost()))
 }
 
 /// The numbers, from -1 to 1, that repeat through a pattern.

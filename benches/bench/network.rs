@@ -4,11 +4,11 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
-use cudnnxx::{Cudnn, Layout, Options, Tensor, f16};
+use cudnnxx::{Cudnn, Layout, Tensor, f16};
 use serde_json::json;
 
 use crate::checkpoint::{Checkpoint, Layer};
-use crate::measure::{TUNING, checked, checksum, pattern, period, report, time, tuned};
+use crate::measure::{TUNING, checked, checksum, pattern, period, report, time, tuned, untuned};
 use crate::model::ResNet;
 
 pub fn read(folder: &Path) -> Result<ResNet<Layer>> {
@@ -24,7 +24,7 @@ pub fn tensors(dnn: &Cudnn, model: &ResNet, batch: usize) -> Result<[Tensor<f16>
 
 pub fn run(folder: &Path) -> Result<()> {
     let dnn = &tuned()?;
-    let (model, plain) = (read(folder)?.upload(dnn)?, &dnn.with_options(Options::new()));
+    let (model, plain) = (read(folder)?.upload(dnn)?, &dnn.with_options(untuned()));
     for batch in [1, 32, 128] {
         let ([images, mut logits], case) =
             (tensors(dnn, &model, batch)?, &format!("resnet50/b{batch}"));
@@ -56,9 +56,9 @@ pub fn start(folder: &Path, name: &str) -> Result<()> {
     let (weights, layout) = (read(folder)?, Layout::nhwc([1, 3, 224, 224])?);
     let pixels: Vec<_> = period(1).cycle().take(layout.len()).map(f16::from_f64).collect();
     let options = if name == "cudnnxx-cold" {
-        Options::new()
+        untuned()
     } else {
-        Options::new().tuning(TUNING).plan_store(folder.join("plans"))
+        untuned().tuning(TUNING).plan_store(folder.join("plans"))
     };
     let stream = cudnnxx::cuda::Stream::new(&cudnnxx::cuda::Device::new(0)?)?;
 

@@ -8,7 +8,7 @@ use cudnnxx::plan::Tuning;
 use cudnnxx::{Activation, Cudnn, Epilogue, Graph, Layout, Options, Pooling, Tensor, f16};
 
 use crate::convolutions::{Layer, layers, problem};
-use crate::measure::{checked, pattern, report, time, time_replayed, tuned};
+use crate::measure::{checked, pattern, report, time, time_replayed, tuned, untuned};
 use crate::network;
 
 const BATCH: usize = 128;
@@ -72,6 +72,8 @@ fn branches(dnn: &Cudnn) -> Result<()> {
 fn stem(dnn: &Cudnn) -> Result<()> {
     let (three, mut four) =
         (Fused::new(dnn, layers()[0], BATCH)?, Fused::new(dnn, [4, 64, 224, 7, 2, 1], BATCH)?);
+    note("narrow-sums", "without", time_layer(&dnn.with_options(Options::new()), layers()[0])?);
+    note("narrow-sums", "with", time_layer(dnn, layers()[0])?);
     note("four-channels", "without", time_layer(dnn, layers()[0])?);
     note("four-channels", "given", time_replayed(dnn, || four.launch(dnn, None))?);
     let copying = || {
@@ -86,11 +88,8 @@ fn knobs_and_matmuls(dnn: &Cudnn) -> Result<()> {
     let total = |dnn: &Cudnn, layers: &[Layer]| {
         layers.iter().map(|&layer| time_layer(dnn, layer)).sum::<Result<f64>>()
     };
-    let searching = dnn.with_options(
-        Options::new()
-            .tuning(Tuning::within(Duration::from_millis(400)).with_knobs())
-            .runtime_compilation(false),
-    );
+    let searching =
+        dnn.with_options(untuned().tuning(Tuning::within(Duration::from_millis(400)).with_knobs()));
     note("knobs", "without", total(dnn, &layers())?);
     note("knobs", "with", total(&searching, &layers())?);
 
@@ -214,69 +213,4 @@ pub fn run(folder: &Path) -> Result<()> {
         .iter()
         .try_for_each(|trial| trial(dnn))?;
     slices(dnn, folder)
-}
-
-pub fn probe() -> Result<()> {
-    let dnn = &Cudnn::new(0)?;
-    for (layer, batch, fused) in [
-        (layers()[0], BATCH, true),
-        (layers()[0], BATCH, false),
-        ([4, 64, 224, 7, 2, 1], BATCH, true),
-        ([32, 32, 8, 1, 1, 1], 1, false),
-        (layers()[6], 1, true),
-        (layers()[16], 1, true),
-        (layers()[24], 1, true),
-    ] {
-        let mut f = Fused::new(dnn, layer, batch)?;
-        let [x, w, bias] = &f.inputs;
-        let mut g = Graph::new();
-        let (gx, gw) = (g.input("x", x), g.input("w", w));
-        let mut t = g.conv(&f.conv, gx, gw)?;
-        let gb = fused.then(|| g.input("b", bias));
-        if let Some(gb) = gb {
-            t = g.add(t, gb)?;
-            t = g.relu(t)?;
-        }
-        let gy = g.output::<f16>("y", t)?;
-        eprintln!("== {layer:?} {batch} {fused}");
-        for e in dnn
-            .engines(&g)?
-            .iter()
-            .filter(|e| !format!("{e:?}").contains("RuntimeC"))
-            .take(14)
-        {
-            let Ok(plan) = dnn.plan_on(&g, e) else { continue };
-            let mut call = || {
-                let mut b = plan.bind();
-                b.input(gx, x).input(gw, w).output(gy, &mut f.y);
-                if let Some(gb) = gb {
-                    b.input(gb, bias);
-                }
-                b.launch()
-            };
-            let t = time(dnn, &mut call)?;
-            let r = if batch == 1 { time_replayed(dnn, &mut call)? } else { 0.0 };
-            eprintln!("{t:.1} {r:.1} {e}");
-        }
-        let t = tuned()?;
-        eprintln!("{:?} {:?}", t.plan(&g)?.engine().map(|e| e.to_string()), t.plan_statistics());
-        if fused {
-            eprintln!("op {}", time(dnn, || f.launch(dnn, None))?);
-        }
-    }
-    kernel_cache(dnn)?;
-    let x = pattern::<f16>(dnn, Layout::nchw([48, 96, 72, 72])?, 1)?;
-    let (mut y, s) =
-        (Tensor::zeros(dnn, *x.layout())?, pattern::<f32>(dnn, Layout::packed([96])?, 1)?);
-    eprintln!(
-        "bn {}",
-        time(dnn, || dnn.norm(
-            &cudnnxx::Norm::batch(),
-            &x,
-            cudnnxx::ops::Affine::new(&s, &s),
-            cudnnxx::ops::Statistics::none(),
-            &mut y
-        ))?
-    );
-    Ok(())
 }

@@ -3,18 +3,23 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::convolve::Convolve;
 use super::epilogue::EpilogueSlots;
 use super::fusion::Fusion;
 use super::matmul::multiply;
 use crate::descriptor::route::{Route, Slot};
 use crate::graph::{Node, Op, Storage};
 use crate::kernel::Kernel;
+use crate::params::Direction;
 use crate::plan::{check_whole, port};
 use crate::{Cudnn, Graph, Result};
 
 fn stands_alone(dnn: &Cudnn, graph: &Graph, node: &Node) -> bool {
     match node.op {
         Op::Matmul => dnn.is_exact(graph.values[node.inputs[0].1].spec.data_type),
+        Op::Convolution(conv, Direction::BackwardFilter) => {
+            !conv.window.is_symmetric(graph.values[node.inputs[0].1].spec.layout.rank() - 2)
+        }
         Op::Concat(_) | Op::Random(_) => true,
         _ => false,
     }
@@ -68,7 +73,13 @@ fn alone(route: &mut Route, dnn: &Cudnn, node: &Node, slots: &HashMap<usize, Slo
             let spec = stage.typed(result, inputs[0].data_type())?;
             let product =
                 stage.output_as(result, spec, crate::descriptor::route::Factors::REPLACE)?;
-            multiply(stage, dnn, [inputs[0], inputs[1], product], EpilogueSlots::default())
+            let (slots, epilogue) = ([inputs[0], inputs[1], product], EpilogueSlots::default());
+            match node.op {
+                Op::Convolution(conv, direction) => {
+                    Convolve { conv, direction }.route(stage, dnn, slots, epilogue)
+                }
+                _ => multiply(stage, dnn, slots, epilogue),
+            }
         });
     };
     let mut start = 0;

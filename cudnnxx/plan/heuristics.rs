@@ -237,8 +237,8 @@ impl<'a> Search<'a> {
                 "engines that narrow f32 inputs are not used",
             ),
             (
-                engine.has(Note::ReducedPrecisionReduction),
-                "engines that narrow partial sums are not used",
+                !options.narrow_sums && engine.has(Note::ReducedPrecisionReduction),
+                "engines that narrow partial sums need `Options::narrow_sums`",
             ),
             (engine.has(Note::NeedsReordering), "engines that need reordered filters are not used"),
             (

@@ -18,18 +18,25 @@ pub enum Heuristic {
 pub struct Tuning {
     pub(super) budget: Duration,
     pub(super) knobs: bool,
+    pub(super) host_cost: bool,
 }
 
 impl Tuning {
     /// Times the engines that the heuristic offers. It starts on none once `budget` has passed
     /// since the first was timed. The budget is for each graph.
     pub const fn within(budget: Duration) -> Self {
-        Self { budget, knobs: false }
+        Self { budget, knobs: false, host_cost: false }
     }
 
     /// Then also tries other settings of the fastest engine.
     pub const fn with_knobs(self) -> Self {
         Self { knobs: true, ..self }
+    }
+
+    /// Also counts the time that a launch takes on the host, which differs between engines by
+    /// several microseconds. Use it for small problems that will not be replayed.
+    pub const fn with_host_cost(self) -> Self {
+        Self { host_cost: true, ..self }
     }
 }
 
@@ -43,6 +50,7 @@ impl Tuning {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
     pub(crate) tf32: bool,
+    pub(crate) narrow_sums: bool,
     pub(crate) deterministic: bool,
     pub(crate) runtime_compilation: bool,
     pub(crate) workspace_limit: usize,
@@ -58,6 +66,7 @@ impl Options {
     pub const fn new() -> Self {
         Self {
             tf32: false,
+            narrow_sums: false,
             deterministic: false,
             runtime_compilation: true,
             workspace_limit: usize::MAX,
@@ -72,6 +81,12 @@ impl Options {
     /// Lets `f32` products run on tensor cores, which round their inputs to 10 bits. Off by default.
     pub fn tf32(self, tf32: bool) -> Self {
         Self { tf32, ..self }
+    }
+
+    /// Lets engines keep partial sums in the output's 16-bit type, as PyTorch does. The fastest
+    /// kernel for a first layer on RGB images is one of them. Off by default.
+    pub fn narrow_sums(self, narrow_sums: bool) -> Self {
+        Self { narrow_sums, ..self }
     }
 
     /// Uses only engines that give the same bits on every run. Off by default.
@@ -126,6 +141,7 @@ impl Options {
     pub(super) fn fingerprint(&self) -> String {
         let Self {
             tf32,
+            narrow_sums,
             deterministic,
             runtime_compilation,
             workspace_limit,
@@ -136,13 +152,14 @@ impl Options {
             store: _,
         } = self;
         let thorough = *heuristic == Heuristic::Thorough;
-        let tuning = tuning.map_or("no".into(), |Tuning { budget, knobs }| {
-            format!("{},{knobs}", budget.as_nanos())
+        let tuning = tuning.map_or("no".into(), |Tuning { budget, knobs, host_cost }| {
+            format!("{},{knobs},{host_cost}", budget.as_nanos())
         });
         let denied: String = denied_engines.iter().map(|index| format!("{index},")).collect();
         format!(
-            "tf32={tf32} deterministic={deterministic} compile={runtime_compilation} workspace={workspace_limit} \
-             denied={denied} thorough={thorough} tuning={tuning} kernel_cache={kernel_cache}"
+            "tf32={tf32} narrow={narrow_sums} deterministic={deterministic} compile={runtime_compilation} \
+             workspace={workspace_limit} denied={denied} thorough={thorough} tuning={tuning} \
+             kernel_cache={kernel_cache}"
         )
     }
 }

@@ -115,17 +115,14 @@ impl ResNet {
         let shrink = Pooling::max([3, 3]).stride([2, 2]).padding([1, 1]);
         let mut x = pool(dnn, &shrink, &self.stem.forward(dnn, images, relu)?)?;
         for block in &self.blocks {
-            let shortcut = block
-                .shortcut
-                .as_ref()
-                .map(|conv| conv.forward(dnn, &x, Epilogue::new()))
-                .transpose()?;
-            let residual = shortcut.as_ref().unwrap_or(&x);
             let mut t = block.first.forward(dnn, &x, relu)?;
+            if let Some(shortcut) = &block.shortcut {
+                x = shortcut.forward(dnn, &x, Epilogue::new())?;
+            }
             if let Some(middle) = &block.middle {
                 t = middle.forward(dnn, &t, relu)?;
             }
-            x = block.last.forward(dnn, &t, relu.residual(residual))?;
+            x = block.last.forward(dnn, &t, relu.residual(&x))?;
         }
         let features = pool(dnn, &Pooling::average(&x.dims()[2..]), &x)?.reshape(&x.dims()[..2])?;
         dnn.linear(&features, &self.head.weight, &Epilogue::new().bias(&self.head.bias), logits)

@@ -111,43 +111,6 @@ fn a_thousand_handles_level_off() -> Result<()> {
     })
 }
 
-#[gtest]
-#[ignore = "needs a GPU"]
-fn probe_leaks() -> Result<()> {
-    let keep = gpu();
-    let stream = cuda::Stream::new(keep.device())?;
-    for stage in 0..7 {
-        let mut at = 0;
-        for round in 0..3 {
-            at = heap_in_use();
-            for i in 0..40 {
-                if stage == 0 {
-                    cuda::Stream::new(keep.device())?.synchronize()?;
-                    continue;
-                }
-                let dnn = match stage {
-                    1 => Cudnn::on(&stream)?,
-                    5 | 6 => keep.clone(),
-                    _ => Cudnn::new(0)?,
-                };
-                if stage == 1 {
-                    continue;
-                }
-                let mut counter =
-                    Counter::new(&dnn, if stage == 6 { 100 + round * 40 + i } else { 16 })?;
-                match stage {
-                    3 | 6 => counter.step(&dnn)?,
-                    4 | 5 => dnn.record(|dnn| counter.step(dnn))?.replay()?,
-                    _ => {}
-                }
-                dnn.synchronize()?;
-            }
-        }
-        eprintln!("LEAK {stage}: {}", (heap_in_use() as i64 - at as i64) / 40);
-    }
-    Ok(())
-}
-
 /// The filter after 100 steps of descent through convolution, batch norm, pooling and attention.
 fn train(p: &Placer) -> Result<Array> {
     let (wide, narrow) = (&[8, 32, 32, 32], &[8, 32, 16, 16]);

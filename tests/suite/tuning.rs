@@ -26,7 +26,9 @@ fn case() -> Case {
 #[gtest]
 #[ignore = "needs a GPU"]
 fn tuned_plans_are_right_and_touch_nothing_of_the_callers() -> Result<()> {
-    for tuning in [BRIEF, Tuning::within(Duration::from_secs(1)).with_knobs()] {
+    for tuning in
+        [BRIEF, BRIEF.with_host_cost(), Tuning::within(Duration::from_secs(1)).with_knobs()]
+    {
         let p = placer(Options::new().tuning(tuning).runtime_compilation(false));
         convolution::forward::<f16>(&p, &case(), Some(Activation::Relu))?;
         convolution::backward::<f32>(&p, &case())?;
@@ -188,4 +190,24 @@ fn a_recording_may_tune() -> Result<()> {
     step.replay()?;
     expect_true!(step.launches() == 1 && p.plan_statistics().timed > 1);
     y.expect(&case.forward(&xs, &ws), "replayed")
+}
+
+#[gtest]
+fn engines_that_narrow_sums_are_used_only_on_request() -> Result<()> {
+    let (mut g, nhwc) = (Graph::new(), |dims| Layout::nhwc(dims).map(TensorSpec::new::<f16>));
+    let x = g.input_spec::<f16>("x", nhwc([128, 3, 224, 224])?)?;
+    let w = g.input_spec::<f16>("w", nhwc([64, 3, 7, 7])?)?;
+    let bias = g.input_spec::<f16>("bias", nhwc([1, 64, 1, 1])?)?;
+    let t = g.conv(&Convolution::new().padding([3, 3]).stride([2, 2]), x, w)?;
+    let t = g.add(t, bias)?;
+    let t = g.relu(t)?;
+    g.output::<f16>("y", t)?;
+    for allowed in [false, true] {
+        let engines =
+            plan::DeviceProfile::h100()?.engines(&g, &Options::new().narrow_sums(allowed))?;
+        let narrows =
+            |engine: &plan::Engine| engine.notes().contains(&plan::Note::ReducedPrecisionReduction);
+        expect_eq!(engines.iter().any(narrows), allowed);
+    }
+    Ok(())
 }

@@ -85,11 +85,9 @@ fn classic(norm: &Norm) -> BatchNorm {
     BatchNorm::new(BatchNormMode::Spatial, norm.epsilon.get())
 }
 
-/// For NCHW, batch norm's precompiled kernels are as fast as the graph API's.
+/// For NCHW, the precompiled kernels spare a compilation.
 fn prefers_classic(route: &Route) -> bool {
-    std::env::var_os("BNG").is_none()
-        && route.slots[0].layout().follows(Format::RowMajor)
-        && route.slots[0].rank() > 2
+    route.slots[0].layout().follows(Format::RowMajor) && route.slots[0].rank() > 2
 }
 
 fn inference(route: &mut Route, _: &Cudnn, norm: &Norm) -> Result<()> {

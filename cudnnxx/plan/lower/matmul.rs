@@ -13,7 +13,8 @@ pub(super) fn lower(lowering: &Lowering<'_>, node: &Node) -> Result<Builder> {
     let settings = Builder::new(CUDNN_BACKEND_MATMUL_DESCRIPTOR)?
         .set(CUDNN_ATTR_MATMUL_COMP_TYPE, raw_data_type(compute))?;
     let settings = match node.find("n, padded with zeros") {
-        Some(_) => settings.set(CUDNN_ATTR_MATMUL_PADDING_VALUE, 0f32)?,
+        // cuDNN reads a double here, whatever type it is told.
+        Some(_) => settings.set(CUDNN_ATTR_MATMUL_PADDING_VALUE, 0f64)?,
         None => settings,
     };
     let roles = [

@@ -51,7 +51,7 @@ pub(super) fn fastest(
     let mut candidates = search.all()?;
     // Compiling takes most of a budget, so the engines that do come last.
     candidates[1..].sort_by_key(|candidate| candidate.engine.has(Note::RuntimeCompilation));
-    let rig = Rig::new(handle, search.expanded.source)?;
+    let rig = Rig::new(handle, search.expanded.source, tuning.host_cost)?;
     let (outcomes, trials, start) = (Vec::new(), Vec::new(), Instant::now());
     let mut tuner =
         Tuner { handle, search, kernels, rig, outcomes, trials, start, budget: tuning.budget };

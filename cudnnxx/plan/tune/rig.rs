@@ -1,7 +1,7 @@
 //! Scratch tensors to time a graph's engines on.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -16,6 +16,9 @@ use crate::{Graph, Handle, Result};
 /// output. A prime, so that rows differ.
 const PERIOD: usize = 16_381;
 
+/// No launch keeps the host for this long.
+const SLOWEST_CALL: Duration = Duration::from_micros(50);
+
 /// Threads that timed at once would slow each other.
 static TIMING: Mutex<()> = Mutex::new(());
 
@@ -23,10 +26,11 @@ pub(super) struct Rig {
     handle: Handle,
     tensors: Vec<(Port, DeviceBuffer<u8>)>,
     scalars: Vec<HostScalar>,
+    host_cost: bool,
 }
 
 impl Rig {
-    pub fn new(handle: &Handle, graph: &Graph) -> Result<Self> {
+    pub fn new(handle: &Handle, graph: &Graph, host_cost: bool) -> Result<Self> {
         let mut random = fastrand::Rng::with_seed(0);
         let tensors = graph.ports.iter().map(|&index| {
             let port = port(&graph.values[index]);
@@ -48,6 +52,7 @@ impl Rig {
             handle: handle.clone(),
             tensors: tensors.collect::<Result<_>>()?,
             scalars: scalars.collect(),
+            host_cost,
         })
     }
 
@@ -87,6 +92,14 @@ impl Rig {
         let mut time = timed(1, 1)?;
         if to_beat.is_none_or(|best| time < best * 3 / 2 + Duration::from_micros(20)) {
             time = timed(if time < Duration::from_micros(100) { 16 } else { 2 }, 3)?;
+        }
+        if self.host_cost && time < SLOWEST_CALL {
+            let queueing = (0..5).try_fold(Duration::MAX, |least, _| -> Result<_> {
+                let start = Instant::now();
+                (0..16).try_for_each(|_| kernel.launch(handle, &operands, &self.scalars))?;
+                Ok(least.min(start.elapsed() / 16))
+            });
+            time = time.max(queueing?);
         }
         let outputs = self.tensors.iter().filter(|(port, _)| port.writes).map(|(port, buffer)| {
             let data_type = port.spec.data_type;
