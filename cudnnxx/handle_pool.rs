@@ -12,7 +12,7 @@ use crate::cuda::Stream;
 use crate::ffi::cudnn;
 
 /// The first few are destroyed, so that most programs end with nothing held.
-const DESTROYED_FIRST: usize = 16;
+const DESTROYED_FIRST: usize = 64;
 
 static RETIRED: AtomicUsize = AtomicUsize::new(0);
 static IDLE: Mutex<Vec<Idle>> = Mutex::new(Vec::new());

@@ -20,13 +20,17 @@ const OPERATION: &str = "CTC loss";
 /// cuDNN's limit for its deterministic algorithm.
 const MAX_LABELS: usize = 255;
 
+/// With room for fewer labels than fill a warp, the kernel overruns its shared memory.
+const LEAST_ROOM: usize = 15;
+
 kind!(cudnnCTCLossStruct, cudnnCreateCTCLossDescriptor, cudnnDestroyCTCLossDescriptor);
 
 type RawCtc = Owned<sys::cudnnCTCLossStruct>;
 
 impl RawCtc {
     fn new(compute: DataType, longest: usize) -> Result<Self> {
-        let (compute, longest) = (raw_data_type(compute), narrow(OPERATION, longest.max(1))?);
+        let (compute, longest) =
+            (raw_data_type(compute), narrow(OPERATION, longest.max(LEAST_ROOM))?);
         let (softmax, zero) =
             (sys::CUDNN_LOSS_NORMALIZATION_SOFTMAX, sys::CUDNN_CTC_ZERO_OOB_GRADIENTS);
         // SAFETY: the descriptor is live.

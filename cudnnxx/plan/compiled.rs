@@ -13,7 +13,7 @@ use super::lower::uid;
 use crate::descriptor::route::{Pointer, Route};
 use crate::element::HostScalar;
 use crate::error::report;
-use crate::ffi::{cudnn, widen};
+use crate::ffi::{cuda, cudnn, widen};
 use crate::graph::{Node, Storage};
 use crate::handle::Call;
 use crate::kernel::{Kernel, Pointers, Port};
@@ -175,7 +175,14 @@ impl Execution {
             execution.uids.push(uid(index)?);
         }
         let ports: Vec<_> = tensors.iter().map(|&index| port(&graph.values[index])).collect();
+        let clears = expanded.reads_workspace && workspace > 0;
         Ok(Kernel::new("plan", ports, graph.scalars.len(), workspace, move |call, arguments| {
+            if clears {
+                // SAFETY: the gate supplies a workspace of this size, for this stream.
+                unsafe {
+                    cuda!(cuMemsetD8Async(call.workspace as u64, 0, workspace, call.stream))
+                }?;
+            }
             execution.run(call, arguments)
         }))
     }

@@ -59,6 +59,9 @@ pub(super) fn expand(
         let stored = node.outputs.iter().map(|output| output.1);
         expanded.cleared =
             stored.filter(|&id| source.values[id].storage == Storage::Output).collect();
+        // A sequence with no queries leaves each head's gradients unwritten, but they are summed.
+        let heads_of = |role| node.find(role).map(|id| source.values[id].spec.dims()[1]);
+        expanded.reads_workspace = backward && heads_of("k") != Some(shape.heads);
     }
     if lengths[0].is_none()
         && (blind_rows

@@ -22,6 +22,8 @@ pub(super) struct Expanded<'g> {
     pub verbatim: bool,
     /// The outputs that the engine may leave partly unwritten.
     pub cleared: Vec<usize>,
+    /// Whether the engine may read parts of its workspace that it did not write.
+    pub reads_workspace: bool,
     /// Whether to ask for kernels that serve other shapes too.
     pub any_shape: bool,
 }
@@ -34,8 +36,14 @@ pub(super) fn expand<'g>(source: &'g Graph, options: &Options) -> Result<Expande
     let any_shape = options.kernel_cache
         && source.nodes.iter().all(reusable)
         && source.nodes.iter().any(|node| node.op == Op::Matmul);
-    let mut expanded =
-        Expanded { source, graph: source.clone(), verbatim: false, cleared: Vec::new(), any_shape };
+    let mut expanded = Expanded {
+        source,
+        graph: source.clone(),
+        verbatim: false,
+        cleared: Vec::new(),
+        reads_workspace: false,
+        any_shape,
+    };
     for node in std::mem::take(&mut expanded.graph.nodes) {
         match node.op {
             Op::Attention(attention, shape) | Op::AttentionBackward(attention, shape) => {
