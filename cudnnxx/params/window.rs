@@ -84,7 +84,7 @@ impl Window {
     pub fn slide(&self, operation: &'static str, x: &Layout, size: &[usize]) -> Result<Dims> {
         self.check(operation, size.len())?;
         if x.rank() != size.len() + 2 {
-            let expected = format!("a batch, channels and {} spatial dims", size.len());
+            let expected = format_args!("a batch, channels and {} spatial dims", size.len());
             return Err(Error::tensor(operation, "x", expected, format_args!("{:?}", x.dims())));
         }
         ensure!(!size.contains(&0), operation, "the window {size:?} is empty");
