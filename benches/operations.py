@@ -83,6 +83,9 @@ class Bench:
         self.case("channel-softmax", lambda: x.softmax(1))
         self.case("bias-add", lambda: x + bias)
         self.case("channel-sum", lambda: other.sum((0, 2, 3)))
+        [joined] = self.inputs([n, 160, side, side])
+        part = joined[:, 64:]
+        self.case("concat", lambda: (part.copy_(x), joined)[1])
         turned = torch.contiguous_format if self.nhwc else torch.channels_last
         self.case("relayout", lambda: x.contiguous(memory_format=turned))
 
@@ -138,7 +141,9 @@ class Bench:
 
         cache = [batch, 8, 20 * steps, 128]
         qkv = self.inputs([batch, 32, 1, 128], cache, cache, dtype=torch.bfloat16)
-        self.case("decode", lambda: functional.scaled_dot_product_attention(*qkv, enable_gqa=True))
+        # PyTorch takes no lengths, so it is spared them.
+        for name in ("decode", "decode-lengths"):
+            self.case(name, lambda: functional.scaled_dot_product_attention(*qkv, enable_gqa=True))
         image, grid = self.inputs(
             [batch, 24, steps, steps], [batch, steps, steps, 2], dtype=torch.float
         )

@@ -1,4 +1,4 @@
-//! Known faults of cuDNN, by version. Everything that works around one asks this table.
+//! Known faults of cuDNN, by version. Each workaround that a later cuDNN could spare asks this table.
 
 use std::ops::Range;
 
@@ -20,6 +20,14 @@ pub(crate) enum Erratum {
     AsymmetricFilterGradient,
     /// A causal mask on one query gives wrong results.
     CausalAttentionOfOneQuery,
+    /// A sequence with no queries leaves each head's gradients unwritten, but they are summed.
+    GroupedGradientsOfNoQueries,
+    /// A product of non-zeros also skips a partial product that has underflowed.
+    ProductOfNonZeros,
+    /// With room for fewer labels than fill a warp, CTC overruns its shared memory.
+    CtcOfShortLabels,
+    /// Destroying a handle leaks about 80 kB of host memory.
+    LeakingHandles,
 }
 
 /// Later than any version.
@@ -34,6 +42,10 @@ const ERRATA: &[(Erratum, Range<Version>)] = &[
     (Erratum::Attention, Version::new(9, 0, 0)..Version::new(9, 10, 2)),
     (Erratum::AttentionGradientsOfPartialTiles, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::CausalAttentionOfOneQuery, Version::new(9, 18, 0)..Version::new(9, 19, 0)),
+    (Erratum::GroupedGradientsOfNoQueries, Version::new(9, 0, 0)..UNFIXED),
+    (Erratum::ProductOfNonZeros, Version::new(9, 0, 0)..UNFIXED),
+    (Erratum::CtcOfShortLabels, Version::new(9, 0, 0)..UNFIXED),
+    (Erratum::LeakingHandles, Version::new(9, 0, 0)..UNFIXED),
 ];
 
 impl Erratum {

@@ -1,5 +1,5 @@
-//! Makes and disposes of `cudnnHandle_t`s. cuDNN leaks about 80 kB of host memory for each that it
-//! destroys, so a process that goes through many reuses them.
+//! Makes and disposes of `cudnnHandle_t`s. Destroying one leaks host memory, so a process that
+//! goes through many reuses them.
 
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use crate::Result;
 use crate::cuda::Stream;
+use crate::errata::Erratum;
 use crate::ffi::cudnn;
 
 /// The first few are destroyed, so that most programs end with nothing held.
@@ -41,7 +42,9 @@ pub(crate) fn take(stream: &Stream) -> Result<sys::cudnnHandle_t> {
 /// `raw` came from [`take`], has queued work only on `stream`, and is not used again.
 pub(crate) unsafe fn retire(raw: sys::cudnnHandle_t, stream: &Stream) -> Result<()> {
     let _context = stream.device().enter()?;
-    if RETIRED.fetch_add(1, Ordering::Relaxed) < DESTROYED_FIRST || stream.synchronize().is_err() {
+    let reuses = RETIRED.fetch_add(1, Ordering::Relaxed) >= DESTROYED_FIRST
+        && Erratum::LeakingHandles.applies()?;
+    if !reuses || stream.synchronize().is_err() {
         // SAFETY: the handle is ours, and cuDNN waits for its work before destroying it.
         return unsafe { cudnn!(cudnnDestroy(raw)) };
     }

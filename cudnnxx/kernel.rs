@@ -95,7 +95,7 @@ impl Kernel {
             }
             pointers.push(operand.pointer());
         }
-        pointers.extend(scalars.iter().map(|scalar| scalar.as_ptr().cast_mut()));
+        scalars.iter().for_each(|scalar| pointers.push(scalar.as_ptr().cast_mut()));
         let launch = Launch { operation, operands, workspace, holder: Some(self) };
         // SAFETY: every operand matches its port, and the gate has passed them.
         handle.launch(launch, |call| unsafe { self.run(call, &pointers) })

@@ -42,6 +42,7 @@ mod error;
 mod element;
 mod layout;
 pub mod params;
+mod sizes;
 mod spec;
 
 mod errata;

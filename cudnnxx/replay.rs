@@ -36,6 +36,14 @@ impl Cudnn {
         outcome?;
         Ok(Replay(captured?))
     }
+
+    /// Runs `body`. Inside [`record`](Self::record), the buffers that it allocates reuse no memory
+    /// from before it, so it need not wait for earlier work that it does not read.
+    ///
+    /// Two halves of a large batch can be faster so: one fills the gaps between the other's kernels.
+    pub fn branch<R>(&self, body: impl FnOnce(&Self) -> R) -> R {
+        capture::branch(|| body(self))
+    }
 }
 
 impl Replay {

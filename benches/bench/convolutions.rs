@@ -162,7 +162,8 @@ fn cudarc(
         timed.iter().map(|timed| timed.0).reduce(f64::min).context("cudarc has no algorithm")?;
     // The host's cost hides which kernel is the faster, so each close one is captured.
     let mut best = [f64::MAX; 2];
-    for (_, algorithm, mut workspace) in timed.into_iter().filter(|timed| timed.0 < 3.0 * quickest)
+    for (_, algorithm, mut workspace) in
+        timed.into_iter().filter(|timed| timed.0 < quickest + 500.0)
     {
         let eager = time(dnn, || launch(algorithm, &mut workspace))?;
         stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;

@@ -34,7 +34,6 @@ fn main() -> Result<()> {
         ("start/attention", name) => operations::start_attention(folder, name),
         ("attention", _) => operations::attention(),
         ("wide", _) => operations::wide(),
-
         ("trial", _) => trials::run(folder),
         _ => bail!("there is no case {case}"),
     }

@@ -15,7 +15,7 @@ use cudnnxx::ops::*;
 use cudnnxx::params::*;
 use cudnnxx::{Cudnn, Float, Format, Layout, Options, Tensor, bf16, f16};
 
-use crate::measure::{checked, pattern, report, scaled, time, tuned};
+use crate::measure::{checked, eager, pattern, report, scaled, time};
 
 const CAUSAL: Attention = Attention::new().causal(Diagonal::TopLeft);
 const HEADS: [usize; 4] = [4, 32, 4096, 128];
@@ -182,6 +182,10 @@ impl Bench {
         self.case("channel-sum", &mut self.inputs::<f16, 1>([&[1, 96, 1, 1]])?[0], |dnn, y| {
             dnn.reduce(Reduction::Sum, &other, y)
         })?;
+        let [mut joined] = self.inputs::<f16, 1>([&[n, 160, side, side]])?;
+        self.case("concat", &mut joined, |dnn, y| {
+            dnn.copy(&x, &mut y.view_mut().narrow(1, 64..160)?)
+        })?;
         let turned = if self.format == Format::RowMajor {
             Layout::channels_last(dims)
         } else {
@@ -296,14 +300,10 @@ impl Bench {
             lengths(1)?,
             lengths(20 * steps)?,
         );
-        self.case("decode", &mut o, |dnn, o| {
-            dnn.attention(
-                &Attention::new(),
-                &AttentionInputs::new(&q, &k, &v).lengths(&one, &all),
-                o,
-                None,
-            )
-        })?;
+        let whole = AttentionInputs::new(&q, &k, &v);
+        for (name, inputs) in [("decode", whole), ("decode-lengths", whole.lengths(&one, &all))] {
+            self.case(name, &mut o, |dnn, o| dnn.attention(&Attention::new(), &inputs, o, None))?;
+        }
 
         let (image, lrn) = ([batch, 24, steps, steps], LrnDescriptor::new(5, 1e-2, 0.75, 2.0)?);
         let ([x, grid, mut y], sampler) = (
@@ -316,7 +316,7 @@ impl Bench {
 }
 
 pub fn wide() -> Result<()> {
-    let dnn = &tuned()?;
+    let dnn = &eager(&Cudnn::new(0)?);
     for (size, images, side, rows, steps) in
         [("tiny", 1, 12, 8, 12), ("large", 48, 72, 12_000, 100)]
     {

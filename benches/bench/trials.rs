@@ -9,6 +9,7 @@ use cudnnxx::{Activation, Cudnn, Epilogue, Graph, Layout, Options, Pooling, Tens
 
 use crate::convolutions::{Layer, layers, problem};
 use crate::measure::{checked, pattern, report, time, time_replayed, tuned, untuned};
+
 use crate::network;
 
 const BATCH: usize = 128;
@@ -135,19 +136,24 @@ fn folded_shortcut(dnn: &Cudnn) -> Result<()> {
     Ok(())
 }
 
+/// The whole network on slices of the batch.
 fn slices(dnn: &Cudnn, folder: &Path) -> Result<()> {
     let model = network::read(folder)?.upload(dnn)?;
     let [images, mut logits] = network::tensors(dnn, &model, BATCH)?;
-    for (name, size) in [("without", BATCH), ("with", 32)] {
-        let mut slice = |dnn: &Cudnn, start| {
-            model.forward(
-                dnn,
-                &images.view().narrow(0, start..start + size)?,
-                &mut logits.view_mut().narrow(0, start..start + size)?,
-            )
+    for (name, size, branches) in [
+        ("without", BATCH, false),
+        ("quarters-in-turn", 32, false),
+        ("quarters-as-branches", 32, true),
+        ("halves-as-branches", 64, true),
+    ] {
+        let mut slice = |start| {
+            let (images, logits) = (images.view(), logits.view_mut());
+            let (images, mut logits) =
+                (images.narrow(0, start..start + size)?, logits.narrow(0, start..start + size)?);
+            let mut forward = |dnn: &Cudnn| model.forward(dnn, &images, &mut logits);
+            if branches { dnn.branch(forward) } else { forward(dnn) }
         };
-        let replay =
-            dnn.record(|dnn| (0..BATCH).step_by(size).try_for_each(|start| slice(dnn, start)))?;
+        let replay = dnn.record(|_| (0..BATCH).step_by(size).try_for_each(&mut slice))?;
         checked(dnn, "trial/slices", name, time(dnn, || replay.replay())?, &logits)?;
     }
     Ok(())
@@ -208,7 +214,6 @@ fn kernel_cache(dnn: &Cudnn) -> Result<()> {
 
 pub fn run(folder: &Path) -> Result<()> {
     let dnn = &tuned()?;
-
     [branches, stem, folded_shortcut, pooling, kernel_cache, knobs_and_matmuls]
         .iter()
         .try_for_each(|trial| trial(dnn))?;

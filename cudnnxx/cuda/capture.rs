@@ -119,6 +119,16 @@ pub(super) fn temporary(stream: &Stream, bytes: usize) -> Result<Arc<Allocation>
     }
 }
 
+/// Runs `body`, whose temporaries share no memory with earlier ones.
+pub(crate) fn branch<R>(body: impl FnOnce() -> R) -> R {
+    let outer = Borrowed::take().0.as_mut().map(|capture| capture.temporaries.start_branch());
+    let result = body();
+    if let Some((capture, outer)) = Borrowed::take().0.as_mut().zip(outer) {
+        capture.temporaries.set_aside = outer;
+    }
+    result
+}
+
 /// Runs `work` with the stream to queue on: `stream` itself, or its stand-in while recording.
 pub(super) fn submit<const N: usize>(
     stream: &Stream,

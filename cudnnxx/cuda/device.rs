@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 
 use crate::error::report;
 use crate::exit::Inside;
-use crate::ffi::{cuda, narrow, widen};
+use crate::ffi::cuda;
+use crate::sizes::{narrow, widen};
 use crate::{Error, Result};
 
 /// A GPU, through its primary context: the one that the CUDA runtime and frameworks use.

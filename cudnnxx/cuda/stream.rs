@@ -170,7 +170,7 @@ impl PartialEq for Stream {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         let identity = |stream: &Self| (stream.0.device, stream.0.raw, stream.0.thread);
-        identity(self) == identity(other)
+        Arc::ptr_eq(&self.0, &other.0) || identity(self) == identity(other)
     }
 }
 

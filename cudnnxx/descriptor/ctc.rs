@@ -9,9 +9,11 @@ use super::route::{Factors, Route, Slot};
 use crate::Blend;
 use crate::cuda::Stream;
 use crate::element::HostScalar;
+use crate::errata::Erratum;
 use crate::error::ensure;
-use crate::ffi::{cudnn, narrow, narrow_all, raw_data_type};
+use crate::ffi::{cudnn, raw_data_type};
 use crate::params::{Reduction, Softmax};
+use crate::sizes::{narrow, narrow_all};
 use crate::{
     AsTensor, AsTensorMut, DataType, Element, Error, Float, Format, Handle, Layout, Result, Tensor,
 };
@@ -20,7 +22,7 @@ const OPERATION: &str = "CTC loss";
 /// cuDNN's limit for its deterministic algorithm.
 const MAX_LABELS: usize = 255;
 
-/// With room for fewer labels than fill a warp, the kernel overruns its shared memory.
+/// The labels that, with the blanks around them, fill a warp.
 const LEAST_ROOM: usize = 15;
 
 kind!(cudnnCTCLossStruct, cudnnCreateCTCLossDescriptor, cudnnDestroyCTCLossDescriptor);
@@ -29,8 +31,8 @@ type RawCtc = Owned<sys::cudnnCTCLossStruct>;
 
 impl RawCtc {
     fn new(compute: DataType, longest: usize) -> Result<Self> {
-        let (compute, longest) =
-            (raw_data_type(compute), narrow(OPERATION, longest.max(LEAST_ROOM))?);
+        let least = if Erratum::CtcOfShortLabels.applies()? { LEAST_ROOM } else { 0 };
+        let (compute, longest) = (raw_data_type(compute), narrow(OPERATION, longest.max(least))?);
         let (softmax, zero) =
             (sys::CUDNN_LOSS_NORMALIZATION_SOFTMAX, sys::CUDNN_CTC_ZERO_OOB_GRADIENTS);
         // SAFETY: the descriptor is live.

@@ -6,7 +6,8 @@ use cudnn_sys as sys;
 
 use super::owned::{Owned, kind};
 use crate::cuda::Memory;
-use crate::ffi::{cudnn, narrow, narrow_all, raw_data_type};
+use crate::ffi::{cudnn, raw_data_type};
+use crate::sizes::{narrow, narrow_all};
 use crate::{DataType, Element, Error, Format, Layout, Result, Tensor};
 
 kind!(cudnnFilterStruct, cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor);

@@ -5,8 +5,9 @@ use cudnn_sys as sys;
 use super::owned::{Owned, kind};
 use super::route::{Factors, Pointer, Route, Slot};
 use crate::error::ensure;
-use crate::ffi::{cudnn, narrow};
+use crate::ffi::cudnn;
 use crate::params::Real;
+use crate::sizes::narrow;
 use crate::{AsTensor, AsTensorMut, Blend, Float, Format, Handle, Result};
 
 const OPERATION: &str = "local response normalization";

@@ -7,12 +7,15 @@ use cudnn_sys as sys;
 use super::TensorOp;
 use super::owned::{Owned, kind};
 use super::route::{Factors, Pointer, Route, Slot};
-use crate::Activation;
 use crate::element::HostScalar;
+use crate::errata::Erratum;
 use crate::ffi::{cudnn, raw_data_type};
 use crate::layout::{collapse, stretches};
 use crate::params::Reduction;
-use crate::{AsTensor, AsTensorMut, Blend, DataType, Error, Float, Format, Handle, Layout, Result};
+use crate::{
+    Activation, AsTensor, AsTensorMut, Blend, DataType, Error, Float, Format, Handle, Layout,
+    Result,
+};
 
 const OPERATION: &str = "reduction";
 
@@ -170,7 +173,10 @@ impl Route {
         if y.is_empty() {
             return Ok(());
         }
-        if reduction == Reduction::ProductOfNonZeros && !x.is_empty() {
+        if reduction == Reduction::ProductOfNonZeros
+            && !x.is_empty()
+            && Erratum::ProductOfNonZeros.applies()?
+        {
             let factors_of_x = self.ones_for_zeros(x)?;
             return self.reduce(Reduction::Product, factors_of_x, y, factors);
         }
@@ -203,8 +209,7 @@ impl Route {
         })
     }
 
-    /// A copy of `x` with 1 for each 0. cuDNN's own product of non-zeros also skips a partial
-    /// product that has underflowed.
+    /// A copy of `x` with 1 for each 0.
     fn ones_for_zeros(&mut self, x: Slot) -> Result<Slot> {
         let huge = 2f64.powi(if x.data_type() == DataType::F64 { 600 } else { 100 });
         let [copy, a, b] = [(); 3].map(|()| self.scratch_like(x));

@@ -4,7 +4,7 @@ use super::op_tensor::TensorOp;
 use super::route::{Factors, Pointer, Route, Slot};
 use crate::element::{HostScalar, read_factor};
 use crate::ffi::{cuda, cudnn};
-use crate::layout::common_format;
+use crate::layout::{Dims, common_format};
 use crate::{AsTensor, AsTensorMut, Blend, DataType, Float, Format, Handle, Result};
 
 /// `y = alpha * x + beta * y`, between any layouts. `x` is broadcast to `y`, as NumPy does it.
@@ -79,7 +79,7 @@ impl Route {
             self.transform_once(from, to, factors)
         } else {
             self.elementwise([to, from], &|route, [to, from]| {
-                route.transform_once(from.with_rank(4)?, to.with_rank(4)?, factors)
+                route.transform_once(as_image(from)?, as_image(to)?, factors)
             })
         }
     }
@@ -209,4 +209,15 @@ impl Route {
             })
         })
     }
+}
+
+/// With its last dim as the channels. cuDNN copies between the gaps of NHWC tensors twenty times as
+/// fast as between those of row-major ones.
+fn as_image(slot: Slot) -> Result<Slot> {
+    if slot.rank() == 1 {
+        return slot.with_rank(4);
+    }
+    let layout = slot.layout().with_rank(4)?;
+    let last = layout.rank() - 1;
+    slot.view(layout.permute([0, last].into_iter().chain(1..last).collect::<Dims>())?)
 }

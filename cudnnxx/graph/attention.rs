@@ -2,9 +2,9 @@
 
 use super::{Graph, Indices, Input, LengthsInput, Op, PagesInput, Value};
 use crate::error::ensure;
-use crate::ffi::narrow;
 use crate::layout::{expect_dims, stretches};
 use crate::params::AttentionShape;
+use crate::sizes::narrow;
 use crate::{Attention, DataType, Error, Layout, Result, TensorSpec};
 
 const OPERATION: &str = "attention";

@@ -5,9 +5,9 @@ use parking_lot::Mutex;
 use super::table::Table;
 use crate::cuda::Stream;
 use crate::error::ensure;
-use crate::ffi::narrow;
 use crate::operand::{Lender, Operand};
 use crate::params::LengthsSpec;
+use crate::sizes::narrow;
 use crate::{Layout, Result};
 
 const OPERATION: &str = "lengths";

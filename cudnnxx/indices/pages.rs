@@ -3,9 +3,9 @@
 use super::table::Table;
 use crate::cuda::Stream;
 use crate::error::ensure;
-use crate::ffi::narrow;
 use crate::operand::{Lender, Operand};
 use crate::params::PagesSpec;
+use crate::sizes::narrow;
 use crate::{Layout, Result};
 
 const OPERATION: &str = "page table";

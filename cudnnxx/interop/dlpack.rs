@@ -20,7 +20,7 @@ use dlpark::ffi::{
 
 use crate::cuda::{ForeignBuffer, Lease, Memory, MemoryMut, Stream};
 use crate::error::{ensure, report};
-use crate::ffi::{narrow, narrow_all};
+use crate::sizes::{narrow, narrow_all};
 use crate::{DataType, Element, Error, Layout, Result, Tensor};
 
 const OPERATION: &str = "DLPack";

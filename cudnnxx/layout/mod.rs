@@ -160,6 +160,12 @@ impl Layout {
         &self.strides[..self.rank()]
     }
 
+    /// Each dim with its stride.
+    #[inline]
+    fn axes(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.dims().iter().copied().zip(self.strides.iter().copied())
+    }
+
     /// The number of elements.
     pub fn len(&self) -> usize {
         self.dims().iter().product()
@@ -220,11 +226,8 @@ impl Layout {
     #[inline]
     pub fn is_equivalent(&self, other: &Self) -> bool {
         self.rank == other.rank
-            && (0..self.rank()).all(|axis| {
-                self.dims[axis] == other.dims[axis]
-                    && (self.strides[axis] == other.strides[axis]
-                        || self.dims[axis] == 1
-                        || self.span == 0)
+            && self.axes().zip(other.axes()).all(|((dim, stride), other)| {
+                dim == other.0 && (stride == other.1 || dim == 1 || self.span == 0)
             })
     }
 
@@ -404,7 +407,7 @@ impl Layout {
 impl PartialEq for Layout {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.rank == other.rank && self.dims == other.dims && self.strides == other.strides
+        self.rank == other.rank && self.axes().zip(other.axes()).all(|(own, other)| own == other)
     }
 }
 
@@ -414,8 +417,8 @@ impl Hash for Layout {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u8(self.rank);
-        for axis in 0..self.rank() {
-            (self.dims[axis], self.strides[axis]).hash(state);
+        for (dim, stride) in self.axes() {
+            state.write_u128((dim as u128) << 64 | stride as u128);
         }
     }
 }

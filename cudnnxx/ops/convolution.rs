@@ -2,7 +2,6 @@
 
 use super::convolve::Convolve;
 use super::epilogue::EpilogueSlots;
-
 use crate::descriptor::route::Route;
 use crate::params::Direction;
 use crate::{Activation, AsTensor, AsTensorMut, Convolution, Cudnn, Epilogue, Float, Result};

@@ -68,7 +68,7 @@ impl Convolve {
         slots
             .iter()
             .flat_map(Slot::dims)
-            .try_for_each(|&dim| crate::ffi::narrow::<i32>(route.operation, dim).map(drop))?;
+            .try_for_each(|&dim| crate::sizes::narrow::<i32>(route.operation, dim).map(drop))?;
         let own = a.layout().format();
         let staged = |route: &mut Route, (format, fuse)| {
             route.stage(format, &|stage| {

@@ -3,7 +3,6 @@
 use super::pointwise::{Formula, compiled, faster};
 use crate::descriptor::TensorOp;
 use crate::descriptor::route::{Factors, Route, Slot};
-
 use crate::params::{BinaryOp, UnaryOp};
 use crate::{Activation, AsTensor, AsTensorMut, Blend, Cudnn, Element, Float, Result};
 

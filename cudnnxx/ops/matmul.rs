@@ -52,12 +52,18 @@ pub(super) fn multiply(
                 epilogue.separately(route, dnn, y, &|route, y| as_groups(route, dnn, [a, b, y]))
             }
         };
-        let ways: &[Way<'_>] =
-            if dnn.is_exact(y.data_type()) || (is_filter && y.len().saturating_mul(k) < LARGE) {
-                &[&convolved]
-            } else {
-                &[&fused, &separate, &convolved]
-            };
+        let split = |route: &mut Route| {
+            epilogue
+                .separately(route, dnn, y, &|route, y| as_filter_gradient(route, dnn, [a, b, y]))
+        };
+        let exact = dnn.is_exact(y.data_type());
+        let ways: &[Way<'_>] = if exact && count == 1 && rows <= 16 && k >= 1024 {
+            &[&split, &convolved]
+        } else if exact || (is_filter && y.len().saturating_mul(k) < LARGE) {
+            &[&convolved]
+        } else {
+            &[&fused, &separate, &convolved]
+        };
         stage.first_of(ways)
     })
 }
@@ -104,14 +110,34 @@ fn as_pixels(
     epilogue: EpilogueSlots,
 ) -> Result<()> {
     route.stage(Format::RowMajor, &|stage| {
-        let pixels = |slot: Slot| slot.reshape([slot.dims()[1], slot.dims()[2], 1, 1]);
-        let slots = [pixels(stage.input(a)?)?, pixels(b.transpose(1, 2)?)?, pixels(y)?];
+        let samples = |slot: Slot| slot.reshape([slot.dims()[1], slot.dims()[2], 1, 1]);
+        // The exact kernels are faster on one long image than on many of one pixel.
+        let is_one_image =
+            dnn.is_exact(y.data_type()) && y.dims()[1] >= 1024 && a.len().max(y.len()) < 1 << 31;
+        let pixels = |slot: Slot| match is_one_image {
+            true => slot.transpose(1, 2)?.lifted(),
+            false => samples(slot),
+        };
+        let filter = samples(b.transpose(1, 2)?)?;
+        let slots = [pixels(stage.input(a)?)?, filter, pixels(y)?];
         Convolve { conv: Convolution::new(), direction: Direction::Forward }.route(
             stage,
             dnn,
             slots,
             epilogue.map(pixels)?,
         )
+    })
+}
+
+/// The gradient of a 1x1 filter, with a pixel for each term. Its kernels share a sum among blocks,
+/// which keeps the GPU busy when there are few results.
+fn as_filter_gradient(route: &mut Route, dnn: &Cudnn, [a, b, y]: [Slot; 3]) -> Result<()> {
+    let (x, dy) = (b.transpose(1, 2)?.lifted()?, a.lifted()?);
+    route.stage(x.layout().format(), &|stage| {
+        let [x, dy] = stage.inputs([x, dy])?;
+        let dw = y.reshape([y.dims()[1], y.dims()[2], 1, 1])?;
+        let convolve = Convolve { conv: Convolution::new(), direction: Direction::BackwardFilter };
+        convolve.route(stage, dnn, [x, dy, dw], EpilogueSlots::default())
     })
 }
 

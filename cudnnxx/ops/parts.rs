@@ -10,15 +10,16 @@ use super::matmul::multiply;
 use crate::descriptor::route::{Route, Slot};
 use crate::graph::{Node, Op, Storage};
 use crate::kernel::Kernel;
-use crate::params::Direction;
+
 use crate::plan::{check_whole, port};
 use crate::{Cudnn, Graph, Result};
 
 fn stands_alone(dnn: &Cudnn, graph: &Graph, node: &Node) -> bool {
+    let input = || &graph.values[node.inputs[0].1].spec;
     match node.op {
-        Op::Matmul => dnn.is_exact(graph.values[node.inputs[0].1].spec.data_type),
-        Op::Convolution(conv, Direction::BackwardFilter) => {
-            !conv.window.is_symmetric(graph.values[node.inputs[0].1].spec.layout.rank() - 2)
+        Op::Matmul => dnn.is_exact(input().data_type),
+        Op::Convolution(conv, direction) => {
+            conv.is_asymmetric_filter_gradient(direction, input().layout.rank())
         }
         Op::Concat(_) | Op::Random(_) => true,
         _ => false,

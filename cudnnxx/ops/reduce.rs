@@ -11,7 +11,7 @@ use crate::{AsTensor, AsTensorMut, Blend, Cudnn, DataType, Float, Format, Layout
 const LARGE: usize = 1 << 17;
 
 /// The compiled kernel fails to launch on rows that are much longer.
-const LONGEST_ROW: usize = 1 << 19;
+pub(super) const LONGEST_ROW: usize = 1 << 19;
 
 impl Cudnn {
     /// Reduces `x` over the dims that are 1 in `y`, which may be `f32` for a 16-bit `x`.
@@ -63,13 +63,42 @@ pub(super) fn reduce(
 ) -> Result<()> {
     check_reduction(reduction, x, y)?;
     let large = x.len() >= LARGE && x.len() >= 16 * y.len() && !needs_slices(&[x]);
-    let compiles = large
-        && matches!(reduction, Reduction::Sum | Reduction::Mean)
-        && x.data_type() != DataType::F64;
+    let sums = matches!(reduction, Reduction::Sum | Reduction::Mean);
+    let compiles = large && sums && x.data_type() != DataType::F64;
     let factor = if reduction == Reduction::Mean { y.len() as f64 / x.len() as f64 } else { 1.0 };
-    route.prefer(compiles, &|route| sum(route, dnn, x, y, factor), &|route| {
-        route.reduce(reduction, x, y, Factors::REPLACE)
+    let as_bias = |route: &mut Route| sum_as_bias(route, x, y, factor, compiles);
+    route.prefer(sums && !x.is_empty(), &as_bias, &|route| {
+        route.prefer(compiles, &|route| sum(route, dnn, x, y, factor), &|route| {
+            route.reduce(reduction, x, y, Factors::REPLACE)
+        })
     })
+}
+
+/// By the kernel for a bias's gradient, where that is the fastest. It gives each result one block.
+fn sum_as_bias(
+    route: &mut Route,
+    x: Slot,
+    y: Slot,
+    factor: f64,
+    could_compile: bool,
+) -> Result<()> {
+    let layouts = collapse(&[*x.layout(), *y.layout()])?;
+    let (x, y) = (x.view(layouts[0])?, y.view(layouts[1])?);
+    let [outer, kept, inner] = match (x.dims(), y.dims()) {
+        (&[inner], [1]) => [1, 1, inner],
+        (&[kept, inner], [(2..), 1]) => [1, kept, inner],
+        (&[outer, kept], [1, (2..)]) => [outer, kept, 1],
+        (&[outer, kept, inner], [1, (2..), 1]) => [outer, kept, inner],
+        _ => return Err(route.refusal("a bias has one run of dims")),
+    };
+    let fills_blocks = outer == 1 && inner >= 512;
+    let suits =
+        outer * inner <= 1 << 15 && (inner == 1 || outer <= 32) && (fills_blocks || !could_compile);
+    if !suits || x.data_type() != y.data_type() {
+        return Err(route.refusal("the kernel for a bias takes short sums of one type"));
+    }
+    let factors = Factors::Fixed(Blend::new(factor, 0.0));
+    route.sum_channels(x.reshape([outer, kept, inner])?, y.reshape([1, kept, 1])?, factors)
 }
 
 /// Sums over each run of reduced dims in turn, from the innermost.
@@ -83,16 +112,10 @@ fn sum(route: &mut Route, dnn: &Cudnn, x: Slot, y: Slot, factor: f64) -> Result<
             return Err(stage.refusal("the compiled kernel sums whole rows or whole columns"));
         }
         if columns > LONGEST_ROW {
-            let piece = (16..=4096).rev().find(|piece| along_rows && columns % piece == 0);
-            let piece = piece.ok_or_else(|| stage.refusal("the rows are too long"))?;
-            let mut dims = x.dims().to_vec();
-            dims[last] /= piece;
-            let (sums, x) = (
-                stage.scratch(DataType::F32, Layout::packed(dims)?)?,
-                x.reshape([x.len() / piece, piece])?,
-            );
-            reduce(stage, dnn, Reduction::Sum, x, sums.reshape([sums.len(), 1])?)?;
-            return finish(stage, dnn, sums, y, factor);
+            return match along_rows {
+                true => sum_long_rows(stage, dnn, x, y, factor),
+                false => Err(stage.refusal("there are too many columns")),
+            };
         }
         let (matrix, axis) = (x.reshape([x.len() / columns, columns])?, usize::from(along_rows));
         let kept: Vec<_> = (0..=last)
@@ -107,6 +130,18 @@ fn sum(route: &mut Route, dnn: &Cudnn, x: Slot, y: Slot, factor: f64) -> Result<
         })?;
         finish(stage, dnn, sums, y, factor)
     })
+}
+
+/// Sums equal pieces of each row of a packed `x` first.
+fn sum_long_rows(route: &mut Route, dnn: &Cudnn, x: Slot, y: Slot, factor: f64) -> Result<()> {
+    let (mut dims, last) = (x.dims().to_vec(), x.rank() - 1);
+    let piece = (16..=4096).rev().find(|piece| dims[last] % piece == 0);
+    let piece = piece.ok_or_else(|| route.refusal("the rows are too long"))?;
+    dims[last] /= piece;
+    let sums = route.scratch(DataType::F32, Layout::packed(dims)?)?;
+    let pieces = x.reshape([sums.len(), piece])?;
+    reduce(route, dnn, Reduction::Sum, pieces, sums.reshape([sums.len(), 1])?)?;
+    finish(route, dnn, sums, y, factor)
 }
 
 /// Sums what is left of the reduced dims.

@@ -1,8 +1,14 @@
 //! One-call softmax.
 
-use crate::descriptor::{softmax_backward, softmax_forward};
-use crate::params::Softmax;
-use crate::{AsTensor, AsTensorMut, Blend, Cudnn, Float, Result};
+use super::fusion::Fusion;
+use super::reduce::LONGEST_ROW;
+use crate::descriptor::route::{Factors, Route, Slot, try_map};
+use crate::descriptor::softmax_backward;
+use crate::params::{Reduction, Softmax, UnaryOp};
+use crate::{AsTensor, AsTensorMut, Blend, Cudnn, DataType, Float, Layout, Result};
+
+/// On rows of up to this many elements, the precompiled kernel beats three passes.
+const SHORT_ROW: usize = 16_384;
 
 impl Cudnn {
     /// The softmax, or log-softmax, of `x`.
@@ -12,7 +18,7 @@ impl Cudnn {
         x: &dyn AsTensor<T>,
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        softmax_forward(self, softmax, Blend::REPLACE, x, y)
+        self.run(self.call("softmax").input("x", x)?.output("y", y)?, softmax, forward)
     }
 
     /// The gradient `dx`, from the forward result `y` and its gradient `dy`.
@@ -25,4 +31,52 @@ impl Cudnn {
     ) -> Result<()> {
         softmax_backward(self, softmax, Blend::REPLACE, y, dy, dx)
     }
+}
+
+fn forward(route: &mut Route, dnn: &Cudnn, softmax: &Softmax) -> Result<()> {
+    let [x, y] = route.operands(["x", "y"])?;
+    let innermost = softmax.axis.filter(|&axis| x.layout().strides().get(axis) == Some(&1));
+    let columns = innermost.map_or(0, |axis| x.dims()[axis]);
+    let compiles = dnn.is_worth_compiling(x)
+        && (SHORT_ROW + 1..=LONGEST_ROW).contains(&columns)
+        && x.layout().is_dense()
+        && x.layout().is_equivalent(y.layout());
+    let compiled = |route: &mut Route| {
+        let rows = Layout::packed([x.len() / columns, columns])?;
+        in_three_passes(route, dnn, softmax.log, try_map([x, y], |slot| slot.view(rows))?)
+    };
+    route.prefer(compiles, &compiled, &|route| route.softmax(softmax, x, y, Factors::REPLACE))
+}
+
+/// Each row's maximum, then its sum of powers, then the result.
+fn in_three_passes(route: &mut Route, dnn: &Cudnn, log: bool, [x, y]: [Slot; 2]) -> Result<()> {
+    let each_row = Layout::packed([x.dims()[0], 1])?;
+    let maxima = route.scratch(DataType::F32, each_row)?;
+    let sums = route.scratch(DataType::F32, each_row)?;
+    let shifted = |fusion: &mut Fusion| {
+        let (x, maxima) = (fusion.read(x), fusion.read(maxima));
+        fusion.sub(x, maxima)
+    };
+    route.fuse(dnn, &|fusion| {
+        let x = fusion.read(x);
+        let largest = fusion.reduce(Reduction::Max, x, [1])?;
+        fusion.write(largest, maxima)
+    })?;
+    route.fuse(dnn, &|fusion| {
+        let shifted = shifted(fusion)?;
+        let powers = fusion.unary(UnaryOp::Exp, shifted)?;
+        let total = fusion.reduce(Reduction::Sum, powers, [1])?;
+        fusion.write(total, sums)
+    })?;
+    route.fuse(dnn, &|fusion| {
+        let (shifted, sums) = (shifted(fusion)?, fusion.read(sums));
+        let result = if log {
+            let logarithms = fusion.unary(UnaryOp::Log, sums)?;
+            fusion.sub(shifted, logarithms)?
+        } else {
+            let powers = fusion.unary(UnaryOp::Exp, shifted)?;
+            fusion.div(powers, sums)?
+        };
+        fusion.write(result, y)
+    })
 }

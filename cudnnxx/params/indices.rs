@@ -2,7 +2,7 @@
 
 use super::{Pooling, PoolingMode};
 use crate::error::ensure;
-use crate::ffi::narrow;
+use crate::sizes::narrow;
 use crate::{Layout, Result};
 
 /// What holds of some [`Lengths`](crate::indices::Lengths), whatever they are set to.

@@ -1,5 +1,7 @@
 //! How a window slides over spatial dims: the arithmetic that convolution and pooling share.
 
+use std::hash::{Hash, Hasher};
+
 use crate::error::ensure;
 use crate::layout::Dims;
 use crate::{Error, Layout, Result};
@@ -7,7 +9,7 @@ use crate::{Error, Layout, Result};
 const MAX_SPATIAL_RANK: usize = 3;
 
 /// One setting per spatial dim. With none given, every dim has the default.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PerDim {
     values: [usize; MAX_SPATIAL_RANK],
     given: Option<usize>,
@@ -36,6 +38,15 @@ impl PerDim {
     /// This one-dimensional setting as the second of two.
     pub fn lifted(&self, first: usize) -> Self {
         Self::of(&[first, self.values[0]])
+    }
+}
+
+/// Every call hashes four of them, so each is one number. Valid values fit 32 bits.
+impl Hash for PerDim {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let count = self.given.map_or(0, |count| count as u128 + 1);
+        state.write_u128(self.values.iter().fold(count, |bits, &value| bits << 32 ^ value as u128));
     }
 }
 
@@ -84,7 +95,7 @@ impl Window {
     pub fn slide(&self, operation: &'static str, x: &Layout, size: &[usize]) -> Result<Dims> {
         self.check(operation, size.len())?;
         if x.rank() != size.len() + 2 {
-            let expected = format_args!("a batch, channels and {} spatial dims", size.len());
+            let expected = format!("a batch, channels and {} spatial dims", size.len());
             return Err(Error::tensor(operation, "x", expected, format_args!("{:?}", x.dims())));
         }
         ensure!(!size.contains(&0), operation, "the window {size:?} is empty");

@@ -10,7 +10,9 @@ use sys::cudnnBackendAttributeName_t as Name;
 
 use crate::Result;
 use crate::error::report;
-use crate::ffi::{cudnn, narrow, narrow_all, widen};
+use crate::ffi::cudnn;
+use crate::handle::Call;
+use crate::sizes::{narrow, narrow_all, widen};
 
 const OPERATION: &str = "plan";
 
@@ -87,18 +89,16 @@ impl Builder {
         Ok(Self { raw, sources: Vec::new(), transcript })
     }
 
-    #[inline]
     pub fn set<A: Attribute>(self, name: Name, value: A) -> Result<Self> {
         self.set_all(name, &[value])
     }
 
-    #[inline]
     pub fn set_all<A: Attribute>(mut self, name: Name, values: &[A]) -> Result<Self> {
         // SAFETY: an attribute has no padding.
         self.transcribe(name, unsafe {
             std::slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values))
         });
-        self.set_tagged(name, A::TAG, values)
+        self.set_tagged(name, A::TAG, values).map(|()| self)
     }
 
     pub fn set_sizes(self, name: Name, sizes: &[usize]) -> Result<Self> {
@@ -116,10 +116,9 @@ impl Builder {
             &sources.iter().flat_map(|source| source.0.digest()).collect::<Vec<_>>(),
         );
         let raw: Vec<_> = sources.iter().map(Descriptor::as_raw).collect();
-        self.set_tagged(name, sys::CUDNN_TYPE_BACKEND_DESCRIPTOR, &raw)
+        self.set_tagged(name, sys::CUDNN_TYPE_BACKEND_DESCRIPTOR, &raw).map(|()| self)
     }
 
-    #[inline]
     fn transcribe(&mut self, name: Name, bytes: &[u8]) {
         if let Some(transcript) = &mut self.transcript {
             transcript.update(name.0.to_le_bytes());
@@ -135,17 +134,16 @@ impl Builder {
 
     #[inline]
     fn set_tagged<A>(
-        self,
+        &self,
         name: Name,
         tag: sys::cudnnBackendAttributeType_t,
         values: &[A],
-    ) -> Result<Self> {
+    ) -> Result<()> {
         let count = narrow(OPERATION, values.len())?;
         // SAFETY: the array holds `count` values of the tagged type, which cuDNN copies.
         unsafe {
             cudnn!(cudnnBackendSetAttribute(self.raw, name, tag, count, values.as_ptr().cast()))
-        }?;
-        Ok(self)
+        }
     }
 
     pub fn finalize(self) -> Result<Descriptor> {
@@ -153,9 +151,8 @@ impl Builder {
         Ok(Descriptor(Arc::new(self)))
     }
 
-    /// Finalizes a descriptor that is used once, without an allocation.
     #[inline]
-    pub fn finalize_in_place(&self) -> Result<sys::cudnnBackendDescriptor_t> {
+    fn finalize_in_place(&self) -> Result<sys::cudnnBackendDescriptor_t> {
         // SAFETY: the descriptor is live.
         unsafe { cudnn!(cudnnBackendFinalize(self.raw)) }.map(|()| self.raw)
     }
@@ -167,6 +164,26 @@ impl Drop for Builder {
         // SAFETY: the descriptor is ours.
         report(unsafe { cudnn!(cudnnBackendDestroyDescriptor(self.raw)) });
     }
+}
+
+/// Runs `plan` on a variant pack that is made for this launch, without an allocation.
+///
+/// # Safety
+/// Each pointer is to memory that fits the plan's tensor of that id, and `call` has its workspace.
+#[inline]
+pub(crate) unsafe fn execute(
+    call: Call,
+    plan: &Descriptor,
+    uids: &[i64],
+    pointers: &[*mut c_void],
+) -> Result<()> {
+    let (pack, pointer) =
+        (Builder::new(sys::CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)?, <*mut c_void>::TAG);
+    pack.set_tagged(sys::CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, i64::TAG, uids)?;
+    pack.set_tagged(sys::CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, pointer, pointers)?;
+    pack.set_tagged(sys::CUDNN_ATTR_VARIANT_PACK_WORKSPACE, pointer, &[call.workspace])?;
+    // SAFETY: the caller's promise.
+    unsafe { cudnn!(cudnnBackendExecute(call.handle, plan.as_raw(), pack.finalize_in_place()?)) }
 }
 
 /// A finalized descriptor, with all that it was made from.

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use cudnn_sys::*;
 
 use super::Engine;
-use super::backend::{Builder, Descriptor};
+use super::backend::{Builder, Descriptor, execute};
 use super::expand::Expanded;
 use super::heuristics::Candidate;
 use super::lower::uid;
 use crate::descriptor::route::{Pointer, Route};
 use crate::element::HostScalar;
 use crate::error::report;
-use crate::ffi::{cuda, cudnn, widen};
+use crate::ffi::cuda;
 use crate::graph::{Node, Storage};
 use crate::handle::Call;
 use crate::kernel::{Kernel, Pointers, Port};
+use crate::sizes::widen;
 use crate::{Error, Handle, Result};
 
 /// An execution plan. Any handle of its device can run it.
@@ -189,22 +190,15 @@ impl Execution {
 
     #[inline]
     fn run(&self, call: Call, arguments: &[*mut c_void]) -> Result<()> {
-        let pointers = self.sources.iter().map(|source| match source {
-            Source::Argument(position) => arguments[*position],
-            Source::Constant(number) => number.as_ptr().cast_mut(),
-        });
-        let pack = Builder::new(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)?
-            .set_all(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, &self.uids)?
-            .set_all(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, &pointers.collect::<Pointers>())?
-            .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, call.workspace)?;
-        // SAFETY: the plan was made for the kernel's ports, which the arguments match.
-        unsafe {
-            cudnn!(cudnnBackendExecute(
-                call.handle,
-                self.built.plan.as_raw(),
-                pack.finalize_in_place()?
-            ))
+        let mut pointers = Pointers::new();
+        for source in &self.sources {
+            pointers.push(match source {
+                Source::Argument(position) => arguments[*position],
+                Source::Constant(number) => number.as_ptr().cast_mut(),
+            });
         }
+        // SAFETY: the plan was made for the kernel's ports, which the arguments match.
+        unsafe { execute(call, &self.built.plan, &self.uids, &pointers) }
     }
 }
 

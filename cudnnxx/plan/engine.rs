@@ -5,7 +5,7 @@ use std::fmt;
 use cudnn_sys::*;
 
 use super::backend::Descriptor;
-use crate::ffi::widen;
+use crate::sizes::widen;
 use crate::{Error, Result};
 
 /// Something that cuDNN says about an engine.

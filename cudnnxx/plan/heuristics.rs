@@ -160,7 +160,7 @@ impl<'a> Search<'a> {
         let range = |knob: &Descriptor| {
             let values = knob.get::<i64>(CUDNN_ATTR_KNOB_INFO_MINIMUM_VALUE)?
                 ..=knob.get(CUDNN_ATTR_KNOB_INFO_MAXIMUM_VALUE)?;
-            let step = crate::ffi::widen(knob.get::<i64>(CUDNN_ATTR_KNOB_INFO_STRIDE)?.max(1))?;
+            let step = crate::sizes::widen(knob.get::<i64>(CUDNN_ATTR_KNOB_INFO_STRIDE)?.max(1))?;
             Ok((
                 knob.get::<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_INFO_TYPE)?.0,
                 values.step_by(step).take(MAX_VALUES).collect(),

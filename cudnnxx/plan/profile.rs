@@ -10,7 +10,7 @@ use super::expand::expand;
 use super::heuristics::{Search, Target};
 use super::{Engine, Options};
 use crate::cuda::Device;
-use crate::ffi::narrow;
+use crate::sizes::narrow;
 use crate::{Error, Graph, Result};
 
 const OPERATION: &str = "device profile";

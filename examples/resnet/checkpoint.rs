@@ -7,6 +7,7 @@ use safetensors::{Dtype, SafeTensors};
 const BATCH_NORM_EPSILON: f32 = 1e-5;
 
 /// A convolution or a linear layer, on the host.
+#[derive(Clone)]
 pub struct Layer {
     pub dims: Vec<usize>,
     pub weight: Vec<f32>,

@@ -34,3 +34,26 @@ fn a_replay_sees_new_inputs_and_outlives_what_it_recorded() -> Result<()> {
     }
     Ok(())
 }
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn a_branch_has_temporaries_of_its_own() -> Result<()> {
+    let (dnn, layout) = (gpu(), Layout::packed([2, 999])?);
+    let (x, values) = Guarded::<f32>::random(&dnn, layout, 1)?;
+    for branches in [false, true] {
+        let mut y = Guarded::output(&dnn, layout)?;
+        let mut half = |dnn: &Cudnn, row| {
+            let mut negated = Tensor::uninit(dnn, Layout::packed([1, 999])?)?;
+            dnn.unary(params::UnaryOp::Neg, &x.view().narrow(0, row..row + 1)?, &mut negated)?;
+            dnn.activation(Activation::Relu, &negated, &mut y.view_mut().narrow(0, row..row + 1)?)
+        };
+        let step = dnn.record(|dnn| {
+            half(dnn, 0)?;
+            if branches { dnn.branch(|dnn| half(dnn, 1)) } else { half(dnn, 1) }
+        })?;
+        expect_eq!(step.parallel_launches(), usize::from(branches));
+        step.replay()?;
+        y.expect(&values.map(|x| (-x).max(0.0)), branches)?;
+    }
+    Ok(())
+}

@@ -182,6 +182,27 @@ fn tuning_compiles_large_elementwise_work_and_pooling() -> Result<()> {
 
 #[gtest]
 #[ignore = "needs a GPU"]
+fn tuning_compiles_softmax_of_long_rows() -> Result<()> {
+    let options = Options::new().tuning(Tuning::within(Duration::ZERO));
+    let (p, dims) = (&Placer::plain(&gpu().with_options(options)), &[3, 19, 20_008]);
+    for log in [false, true] {
+        crate::ops::pooling::softmax::<bf16>(p, dims, Some(2), log)?;
+    }
+    expect_eq!(p.plan_statistics().planned, 4);
+
+    let mut xs = p.values::<f32>(dims).map(|x| x * 8.0 - 1000.0);
+    xs.data[..2000].fill(f64::NEG_INFINITY);
+    xs.data[30_000] = f64::NAN;
+    let (x, mut y) = (p.holding::<f32>(&xs)?, p.output::<f32>(dims)?);
+    p.softmax(&params::Softmax::over(2), &*x, &mut *y)?;
+    y.expect(
+        &crate::reference::dense::log_softmax(&x.read()?, &[3, 19, 1]).map(f64::exp),
+        "extremes",
+    )
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
 fn a_recording_may_tune() -> Result<()> {
     let (p, case) = (placer(Options::new().tuning(BRIEF)), case());
     let ((x, xs), (w, ws), mut y) =

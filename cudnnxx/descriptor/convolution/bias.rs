@@ -1,9 +1,10 @@
 //! The gradient of a convolution's bias.
 
-use crate::descriptor::route::{Factors, Route};
+use crate::descriptor::route::{Factors, Route, Slot};
 use crate::ffi::cudnn;
+use crate::layout::common_format;
 use crate::params::Reduction;
-use crate::{AsTensor, AsTensorMut, Blend, Float, Handle, Result};
+use crate::{AsTensor, AsTensorMut, Blend, Float, Format, Handle, Layout, Result};
 
 /// Sums `dy` over all but its channels into `db`, which has one element per channel.
 #[doc(alias = "cudnnConvolutionBackwardBias")]
@@ -26,28 +27,34 @@ fn recipe(route: &mut Route, (): &()) -> Result<()> {
     if dy.is_empty() {
         return route.blend_zero(db, Factors::Given);
     }
-    let own_call = |route: &mut Route| {
-        route.stage(dy.layout().format(), &|stage| {
-            let (dy, db) = (stage.input(dy)?, stage.blended(db, Factors::Given)?);
-            let (yd, bd) = (stage.describe(dy)?, stage.describe(db)?);
-            let [alpha, beta] = Factors::Given.pointers(dy.data_type());
+    route.first_of(&[&|route| route.sum_channels(dy, db, Factors::Given), &|route| {
+        route.reduce(Reduction::Sum, dy, db, Factors::Given)
+    }])
+}
+
+impl Route {
+    /// Sums `dy`, which is not empty, over all but its channels.
+    pub fn sum_channels(&mut self, dy: Slot, db: Slot, factors: Factors) -> Result<()> {
+        let channels = dy.dims()[1];
+        let format = if channels > 1 { common_format([dy.layout()]) } else { Format::RowMajor };
+        self.stage(format, &|stage| {
+            let (mut dy, db) = (stage.input(dy)?, stage.blended(db, factors)?);
+            if format == Format::ChannelsLast {
+                // The kernel takes samples in turn, but pixels at once.
+                dy = dy.view(Layout::nhwc([1, channels, dy.len() / channels, 1])?)?;
+            }
+            let (yd, bd) =
+                (stage.describe(dy)?, stage.describe(db.reshape(dy.layout().channel_dims())?)?);
+            let [alpha, beta] = factors.pointers(dy.data_type());
             // SAFETY: the descriptors describe the slots.
             stage.try_call(
                 [alpha, dy.at(), beta, db.at()],
                 0,
                 move |call, [alpha, dy, beta, db]| unsafe {
-                    cudnn!(cudnnConvolutionBackwardBias(
-                        call.handle,
-                        alpha,
-                        yd.as_raw(),
-                        dy,
-                        beta,
-                        bd.as_raw(),
-                        db
-                    ))
+                    let (yd, bd) = (yd.as_raw(), bd.as_raw());
+                    cudnn!(cudnnConvolutionBackwardBias(call.handle, alpha, yd, dy, beta, bd, db))
                 },
             )
         })
-    };
-    route.first_of(&[&own_call, &|route| route.reduce(Reduction::Sum, dy, db, Factors::Given)])
+    }
 }

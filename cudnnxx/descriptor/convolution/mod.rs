@@ -17,8 +17,9 @@ pub(crate) use problem::Problem;
 
 use super::owned::{Owned, kind};
 use super::{FilterDescriptor, TensorDescriptor};
-use crate::ffi::{cudnn, narrow, narrow_all, raw_data_type};
+use crate::ffi::{cudnn, raw_data_type};
 use crate::params::{ConvolutionMode, Direction};
+use crate::sizes::{narrow, narrow_all};
 use crate::{Convolution, DataType, Error, Float, Handle, Layout, Result};
 
 kind!(cudnnConvolutionStruct, cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);

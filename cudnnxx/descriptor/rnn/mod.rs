@@ -39,7 +39,8 @@ use super::owned::{Owned, kind};
 use super::tensor::RawTensor;
 use crate::cuda::Memory;
 use crate::error::{ensure, report};
-use crate::ffi::{cudnn, narrow, narrow_all, raw_data_type, widen};
+use crate::ffi::{cudnn, raw_data_type};
+use crate::sizes::{narrow, narrow_all, widen};
 use crate::{DataType, Error, Float, Handle, Layout, Result, Tensor};
 
 const OPERATION: &str = "RNN";

@@ -9,7 +9,8 @@ use crate::cuda::Stream;
 use crate::descriptor::owned::{Owned, kind};
 use crate::element::HostScalar;
 use crate::error::ensure;
-use crate::ffi::{cudnn, narrow, narrow_all, raw_data_type};
+use crate::ffi::{cudnn, raw_data_type};
+use crate::sizes::{narrow, narrow_all};
 use crate::{DataType, Layout, Result, Tensor};
 
 kind!(cudnnRNNDataStruct, cudnnCreateRNNDataDescriptor, cudnnDestroyRNNDataDescriptor);

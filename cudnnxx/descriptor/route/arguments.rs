@@ -24,8 +24,13 @@ pub(crate) struct Arguments<'a> {
 impl Handle {
     #[inline]
     pub(crate) fn call(&self, operation: &'static str) -> Arguments<'_> {
-        let (names, operands, scalars) = Default::default();
-        Arguments { handle: self, operation, names, operands, scalars }
+        Arguments {
+            handle: self,
+            operation,
+            names: SmallVec::new(),
+            operands: SmallVec::new(),
+            scalars: SmallVec::new(),
+        }
     }
 }
 

@@ -237,16 +237,19 @@ impl Step {
         (operands, scalars): (&[*mut c_void], &[*mut c_void]),
         scratch_bytes: usize,
     ) -> Result<()> {
-        let pointers = self.places.iter().map(|place| match place {
-            Place::Operand(position, bytes) => operands[*position].wrapping_byte_add(*bytes),
-            Place::Scratch(bytes) => call.workspace.wrapping_byte_add(*bytes),
-            Place::Kept(address) => *address as *mut c_void,
-            Place::Scalar(position) => scalars[*position],
-            Place::Constant(number) => number.as_ptr().cast_mut(),
-            Place::Null => std::ptr::null_mut(),
-        });
+        let mut pointers = Pointers::new();
+        for place in &self.places {
+            pointers.push(match place {
+                Place::Operand(position, bytes) => operands[*position].wrapping_byte_add(*bytes),
+                Place::Scratch(bytes) => call.workspace.wrapping_byte_add(*bytes),
+                Place::Kept(address) => *address as *mut c_void,
+                Place::Scalar(position) => scalars[*position],
+                Place::Constant(number) => number.as_ptr().cast_mut(),
+                Place::Null => std::ptr::null_mut(),
+            });
+        }
         let workspace = call.workspace.wrapping_byte_add(scratch_bytes);
         let call = Call { workspace, workspace_bytes: self.workspace, ..call };
-        (self.run)(call, &pointers.collect::<Pointers>())
+        (self.run)(call, &pointers)
     }
 }

@@ -6,10 +6,10 @@ use super::pattern::{Id, Pattern};
 use super::tensors::OPERATION;
 use crate::DataType::{F32, I32, I64};
 use crate::errata::Erratum;
-use crate::ffi::narrow;
 use crate::graph::{Node, Op, Pointwise, Storage};
 use crate::params::BinaryOp::{Add, Div, Mul, Sub};
 use crate::params::{AttentionShape, Comparison, Diagonal, Reduction, UnaryOp};
+use crate::sizes::narrow;
 use crate::{Attention, DataType, Error, Layout, Options, Result};
 
 /// The rows and columns of a tile of the backward kernels.
@@ -59,9 +59,10 @@ pub(super) fn expand(
         let stored = node.outputs.iter().map(|output| output.1);
         expanded.cleared =
             stored.filter(|&id| source.values[id].storage == Storage::Output).collect();
-        // A sequence with no queries leaves each head's gradients unwritten, but they are summed.
         let heads_of = |role| node.find(role).map(|id| source.values[id].spec.dims()[1]);
-        expanded.reads_workspace = backward && heads_of("k") != Some(shape.heads);
+        expanded.reads_workspace = backward
+            && heads_of("k") != Some(shape.heads)
+            && Erratum::GroupedGradientsOfNoQueries.applies()?;
     }
     if lengths[0].is_none()
         && (blind_rows

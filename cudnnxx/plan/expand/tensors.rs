@@ -1,9 +1,9 @@
 //! Attention's tensors, as its kernels must be shown them.
 
 use super::pattern::{Id, Pattern};
-use crate::ffi::narrow;
 use crate::graph::{Indices, Node, RAGGED_ROLES, Storage, token_stride};
 use crate::params::AttentionShape;
+use crate::sizes::narrow;
 use crate::spec::FULL_ALIGNMENT;
 use crate::{Error, Format, Layout, Result, TensorSpec};
 

@@ -22,9 +22,7 @@ pub(super) fn lower(
     let data_type = specs[0].data_type;
     check_layouts(direction, specs)?;
     errata::check_convolution(data_type, specs.map(|spec| &spec.layout))?;
-    if direction == Direction::BackwardFilter
-        && !conv.window.is_symmetric(specs[0].layout.rank() - 2)
-    {
+    if conv.is_asymmetric_filter_gradient(direction, specs[0].layout.rank()) {
         errata::Erratum::AsymmetricFilterGradient
             .refuse(direction.operation(), "a filter gradient's asymmetric padding")?;
     }

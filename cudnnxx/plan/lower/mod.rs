@@ -16,9 +16,9 @@ use presentation::{Presentation, check_broadcasts};
 use super::Options;
 use super::backend::{Builder, Descriptor};
 use super::expand::Expanded;
-use crate::ffi::{narrow, raw_data_type};
+use crate::ffi::raw_data_type;
 use crate::graph::{Node, Op, Storage, ValueInfo};
-
+use crate::sizes::narrow;
 use crate::{Error, Graph, Layout, Result, TensorSpec};
 
 /// The unique id, in cuDNN, of the value at `index`.
@@ -35,7 +35,6 @@ pub(super) fn lower(expanded: &Expanded<'_>, options: &Options) -> Result<Builde
         Op::Pointwise(op, compute) => pointwise::lower(&lowering, node, op, compute),
         Op::Reduce(reduction) => shape::reduce(&lowering, node, reduction, options.deterministic),
         Op::Reshape => shape::reshape(&lowering, node),
-
         Op::PagedLoad => shape::paged_load(&lowering, node),
         Op::Random(probability) => random::lower(&lowering, node, probability.get()),
         Op::Pool(pooling) | Op::PoolBackward(pooling) => resample::pool(&lowering, node, &pooling),

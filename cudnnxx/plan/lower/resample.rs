@@ -3,10 +3,11 @@
 use cudnn_sys::*;
 
 use super::Lowering;
-use crate::ffi::{narrow_all, raw_data_type};
+use crate::ffi::raw_data_type;
 use crate::graph::{Node, Op};
 use crate::params::PoolingMode;
 use crate::plan::backend::Builder;
+use crate::sizes::narrow_all;
 use crate::{Pooling, Result};
 
 pub(super) fn pool(lowering: &Lowering<'_>, node: &Node, pooling: &Pooling) -> Result<Builder> {

@@ -206,6 +206,68 @@ fn large_sums_match_the_reference() -> Result<()> {
 
 #[gtest]
 #[ignore = "needs a GPU"]
+fn short_sums_match_the_reference() {
+    let shapes = [
+        [1, 7, 1535],
+        [1, 300, 600],
+        [1, 1, 32_768],
+        [3001, 13, 1],
+        [32, 5, 77],
+        [1, 70_000, 1],
+        [2, 70_000, 1],
+    ];
+    for p in &Placer::each(&gpu()) {
+        for dims in shapes {
+            each_float!(reduce(p, &dims, &[1, dims[1], 1], Reduction::Sum));
+        }
+        each_float!(reduce(p, &[4, 9, 50], &[1, 9, 1], Reduction::Mean));
+    }
+}
+
+/// A 16-bit sum would lose each one that it adds to 4,096.
+#[gtest]
+#[ignore = "needs a GPU"]
+fn short_sums_are_kept_in_f32() -> Result<()> {
+    let p = &Placer::plain(&gpu());
+    for (dims, axis, kept) in [([3, 30_000], 1, [3, 1]), ([30_000, 3], 0, [1, 3])] {
+        let term = |i: &[usize]| match i[axis] {
+            0..1000 => 4096.0,
+            29_000.. => -4096.0,
+            _ => 1.0,
+        };
+        let (x, mut y) = (p.holding::<f16>(&Array::from_fn(&dims, term))?, p.output::<f16>(&kept)?);
+        p.reduce(Reduction::Sum, &*x, &mut *y)?;
+        y.expect(&Array::filled(&kept, 28_000.0), dims)?;
+    }
+    Ok(())
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn copies_between_gaps_take_a_long_dim_in_any_place() -> Result<()> {
+    let dnn = &gpu();
+    for (rank, long) in (2..=5).flat_map(|rank| (0..rank).map(move |long| (rank, long))) {
+        let mut dims = vec![2; rank];
+        dims[long] = 70_001;
+        let roomy = Layout::packed(dims.iter().map(|dim| dim + 1).collect::<Vec<_>>())?;
+        let gapped = Layout::strided(&dims, roomy.strides())?;
+        let reversed = Layout::packed(dims.iter().rev().copied().collect::<Vec<_>>())?
+            .permute((0..rank).rev().collect::<Vec<_>>())?;
+        let (packed, values) = (Layout::packed(&dims)?, Array::random::<f16>(&dims, 1));
+        for (from, to) in
+            [(packed, gapped), (gapped, packed), (reversed, gapped), (packed, reversed)]
+        {
+            let x = Guarded::<f16>::shifted(dnn, from, 0, Some(&values))?;
+            let mut y = Guarded::<f16>::shifted(dnn, to, 0, None)?;
+            record(dnn.copy(&*x, &mut *y), (from, to));
+            y.expect(&values, (from, to))?;
+        }
+    }
+    Ok(())
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
 fn sums_of_very_long_rows_and_columns_are_right() -> Result<()> {
     let (dnn, len) = (&gpu(), 3 << 23);
     let values: Vec<_> = (0..len).map(|i| (i % 7) as f32 - 3.0 + f32::from(i % 101 == 0)).collect();

@@ -118,3 +118,23 @@ fn f32_is_exact_unless_tf32_is_allowed() -> Result<()> {
     }
     Ok(())
 }
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn exact_layers_of_many_rows_match_the_reference() -> Result<()> {
+    let [plain, _, wild] = &Placer::each(&gpu());
+    linear::<f32>(plain, [2, 600, 24, 40], Activation::Relu)?;
+    linear::<f32>(plain, [1, 70_000, 1, 3], Activation::Identity)?;
+    linear::<f64>(wild, [3, 401, 7, 1], Activation::Tanh)
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn exact_products_of_few_rows_match_the_reference() -> Result<()> {
+    for p in &Placer::each(&gpu()) {
+        linear::<f32>(p, [2, 3, 1100, 37], Activation::Relu)?;
+        matmul::<f32>(p, &[1, 2048], &[2048, 48])?;
+        matmul::<f64>(p, &[16, 1025], &[1025, 1])?;
+    }
+    Ok(())
+}

@@ -95,7 +95,15 @@ fn instance_norm_matches_the_reference() -> Result<()> {
     for dims in [[8, 8, 1, 8], [3, 16, 16, 32], [2, 3, 70, 70]] {
         check::<f16, f32>(&Placer::plain(&gpu()), &Case::new(Kind::Instance, &dims))?;
     }
+
     check_kind(Kind::Instance, [&[4, 16, 8, 8], &[3, 5, 11]])
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn many_large_instances_match_the_reference() -> Result<()> {
+    let [_, nhwc, _] = &Placer::each(&gpu());
+    check::<bf16, bf16>(nhwc, &Case::new(Kind::Instance, &[3, 43, 181, 181]))
 }
 
 #[gtest]
