@@ -86,6 +86,7 @@ class Bench:
         [joined] = self.inputs([n, 160, side, side])
         part = joined[:, 64:]
         self.case("concat", lambda: (part.copy_(x), joined)[1])
+        self.case("crop", x[:, :, 3:, 3:].clone)
         turned = torch.contiguous_format if self.nhwc else torch.channels_last
         self.case("relayout", lambda: x.contiguous(memory_format=turned))
 

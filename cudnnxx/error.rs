@@ -165,10 +165,13 @@ macro_rules! ensure {
 pub(crate) use ensure;
 
 /// Logs a failure in `Drop`, which has nobody to return it to.
+#[inline]
 pub(crate) fn report(result: Result<()>) {
-    if let Err(error) = result
-        && error != Error::Exiting
-    {
-        tracing::warn!(%error, "could not release a resource");
+    #[cold]
+    fn log(error: Error) {
+        if error != Error::Exiting {
+            tracing::warn!(%error, "could not release a resource");
+        }
     }
+    result.unwrap_or_else(log);
 }

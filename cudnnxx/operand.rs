@@ -84,7 +84,7 @@ impl Lender<'_> {
         self.operand(name, T::DATA_TYPE, layout, offset, true, memory.lend_mut(self.stream))
     }
 
-    #[inline]
+    #[inline(always)]
     fn operand<'a>(
         self,
         name: &'a str,
@@ -141,12 +141,14 @@ impl<'a> Operand<'a> {
 
     #[inline]
     pub fn expect_aligned(&self, operation: &'static str, bytes: usize) -> Result<()> {
-        if self.alignment() >= bytes {
-            return Ok(());
-        }
+        if self.alignment() >= bytes { Ok(()) } else { Err(self.misaligned(operation, bytes)) }
+    }
+
+    #[cold]
+    fn misaligned(&self, operation: &'static str, bytes: usize) -> Error {
         let (expected, found) =
             (format!("a {bytes}-byte aligned address"), format!("{:p}", self.pointer()));
-        Err(Error::tensor(operation, self.name, expected, found))
+        Error::tensor(operation, self.name, expected, found)
     }
 
     #[inline]

@@ -1,28 +1,34 @@
 //! Prints the driver, the GPUs and each part of cuDNN, or what is missing and how to get it.
 #![forbid(unsafe_code)]
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use cudnnxx::cuda::Device;
 use cudnnxx::{Activation, Cudnn, Layout, Result, Tensor, Version, sys};
 
+/// `println!`, but a closed pipe is no reason to panic.
+macro_rules! say {
+    ($($text:tt)*) => { drop(writeln!(std::io::stdout(), $($text)*)) };
+}
+
 fn library() -> Result<()> {
     let (installation, (major, minor)) = (sys::cudnn()?, Version::built_for_cuda()?);
-    println!(
+    say!(
         "cuDNN {}, built for CUDA {major}.{minor}. Its parts, which all have that version, and what they use:",
         Version::loaded()?
     );
-    installation.files().iter().for_each(|file| println!("  {}", file.display()));
+    installation.files().iter().for_each(|file| say!("  {}", file.display()));
     Ok(installation.nvrtc().map_err(Clone::clone)?)
 }
 
 fn gpus() -> Result<()> {
     let (count, (major, minor)) = (Device::count()?, Device::driver_version()?);
-    println!("The driver supports CUDA {major}.{minor}.");
+    say!("The driver supports CUDA {major}.{minor}.");
     for device in (0..count.max(1)).map(Device::new) {
         let device = device?;
         let ((major, minor), memory) = (device.compute_capability()?, device.memory_usage()?);
-        println!(
+        say!(
             "  {device:?}: {}, compute capability {major}.{minor}, {} of {} MiB free",
             device.name()?,
             memory.free >> 20,
@@ -38,7 +44,7 @@ fn launch() -> Result<()> {
     let x = Tensor::from_host(&dnn, Layout::packed([1])?, &[1f32])?;
     let mut y = Tensor::zeros(&dnn, *x.layout())?;
     dnn.activation(Activation::Gelu, &x, &mut y)?;
-    println!("On GPU 0, GELU(1) is {:.4}. It should be 0.8413.", y.to_host()?[0]);
+    say!("On GPU 0, GELU(1) is {:.4}. It should be 0.8413.", y.to_host()?[0]);
     Ok(())
 }
 
@@ -47,6 +53,6 @@ fn main() -> ExitCode {
     if problems.is_empty() {
         problems.extend(launch().err());
     }
-    problems.iter().for_each(|problem| println!("Problem: {problem}"));
+    problems.iter().for_each(|problem| say!("Problem: {problem}"));
     ExitCode::from(u8::from(!problems.is_empty()))
 }

@@ -1,16 +1,18 @@
 //! ResNet-50's 53 convolutions with a bias and a ReLU, each timed alone, beside cudarc.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cudarc::cudnn::sys::{self, cudnnConvolutionFwdAlgo_t as Algorithm};
 use cudarc::cudnn::{self as peer, ConvBiasActivationForward};
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream};
+use cudnnxx::plan::Tuning;
 use cudnnxx::{Activation, Convolution, Cudnn, Epilogue, Layout, Tensor, f16};
 use serde_json::json;
 
-use crate::measure::{checksum, eager, pattern, report, round, time};
+use crate::measure::{checksum, pattern, report, round, time, untuned};
 
 /// Channels, filters, the input's side, the filter's side, the stride, and how often it occurs.
 pub type Layer = [usize; 6];
@@ -53,7 +55,12 @@ pub fn run() -> Result<()> {
     // SAFETY: everything runs on one stream. Events would slow cudarc, and cannot be captured.
     unsafe { context.disable_event_tracking() };
     let stream = context.new_stream()?;
-    let (dnn, theirs) = (&eager(&Cudnn::on_cudarc(&stream)?), peer::Cudnn::new(stream.clone())?);
+    // Time for every engine: the one that costs the host least is compiled, and so comes last.
+    let tuning = Tuning::within(Duration::from_millis(400)).with_host_cost();
+    let (dnn, theirs) = (
+        &Cudnn::on_cudarc(&stream)?.with_options(untuned().tuning(tuning)),
+        peer::Cudnn::new(stream.clone())?,
+    );
     for batch in [1, 32, 128] {
         let (mut totals, mut checksums) = ([0.0; 3], [const { Vec::new() }; 2]);
         for layer in layers() {

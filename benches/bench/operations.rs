@@ -186,6 +186,10 @@ impl Bench {
         self.case("concat", &mut joined, |dnn, y| {
             dnn.copy(&x, &mut y.view_mut().narrow(1, 64..160)?)
         })?;
+        let [mut inside] = self.inputs::<f16, 1>([&[n, 96, side - 3, side - 3]])?;
+        self.case("crop", &mut inside, |dnn, y| {
+            dnn.copy(&x.view().narrow(2, 3..side)?.narrow(3, 3..side)?, y)
+        })?;
         let turned = if self.format == Format::RowMajor {
             Layout::channels_last(dims)
         } else {

@@ -145,11 +145,13 @@ impl Stream {
     /// Checks that memory which belongs to `self` may be used on `used_on`.
     #[inline]
     pub(crate) fn expect_same(&self, used_on: &Self) -> Result<()> {
-        if self == used_on {
-            return Ok(());
-        }
+        if self == used_on { Ok(()) } else { Err(self.foreign_to(used_on)) }
+    }
+
+    #[cold]
+    fn foreign_to(&self, used_on: &Self) -> Error {
         let (expected, found) = (format!("memory on {used_on:?}"), format!("memory on {self:?}"));
-        Err(Error::tensor("copy", "buffer", expected, found))
+        Error::tensor("copy", "buffer", expected, found)
     }
 }
 

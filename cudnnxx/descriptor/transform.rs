@@ -58,7 +58,7 @@ impl Route {
     /// `to = alpha * from + beta * to`, as [`copy`](Self::copy) pairs their elements.
     pub fn transform(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
         let from = from.stretched_to(to.dims())?;
-        let small = |slot: Slot| slot.rank() <= 5 && slot.layout().span() < 1 << 31;
+
         let in_kind = from.data_type() == to.data_type();
         let (bytes, dense) = (to.spec.bytes(), to.layout().is_dense());
         if to.is_empty() {
@@ -74,12 +74,32 @@ impl Route {
             })
         } else if from.dims() != to.dims() {
             self.broadcast(from, to, factors)
-        } else if small(from) && small(to) && from.layout().format() != to.layout().format() {
-            // Left as they are, because cuDNN has fast kernels for NCHW to NHWC and back.
-            self.transform_once(from, to, factors)
         } else {
             self.elementwise([to, from], &|route, [to, from]| {
-                route.transform_once(as_image(from)?, as_image(to)?, factors)
+                route.transform_collapsed(from, to, factors)
+            })
+        }
+    }
+
+    /// `cudnnTransformTensor` is fast on dense vectors and transposes, and twenty times as slow as
+    /// `cudnnAddTensor` on most else. But that one cannot convert.
+    fn transform_collapsed(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
+        let transposes = matches!(from.layout().strides(), [1, _] | [_, 1, _]);
+        let suits =
+            from.layout().is_dense() && to.layout().is_dense() && (transposes || to.rank() == 1);
+        let transform =
+            |route: &mut Self| route.transform_once(as_image(from)?, as_image(to)?, factors);
+        if suits || !from.data_type().is_float() || !to.data_type().is_float() {
+            transform(self)
+        } else if from.data_type() == to.data_type() {
+            self.first_of(&[
+                &|route| route.add_once(from.with_rank(4)?, to.with_rank(4)?, factors),
+                &transform,
+            ])
+        } else {
+            self.stage(Format::RowMajor, &|stage| {
+                let (from, to) = (stage.input(from)?, stage.blended(to, factors)?);
+                stage.transform(from, to, factors)
             })
         }
     }
@@ -118,20 +138,23 @@ impl Route {
         })
     }
 
+    /// For slots of one type, of which `from` stretches to `to`.
+    fn add_once(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
+        let format = common_format([from.layout(), to.layout()]);
+        let (xd, yd) = (from.describe(format)?, to.describe(format)?);
+        let [alpha, beta] = factors.pointers(to.data_type());
+        // SAFETY: the descriptors describe the slots, and `from` stretches to `to`.
+        self.try_call(
+            [alpha, from.at(), beta, to.at()],
+            0,
+            move |call, [alpha, x, beta, y]| unsafe {
+                cudnn!(cudnnAddTensor(call.handle, alpha, xd.as_raw(), x, beta, yd.as_raw(), y))
+            },
+        )
+    }
+
     fn broadcast(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
-        let add = |route: &mut Self| {
-            let format = common_format([from.layout(), to.layout()]);
-            let (xd, yd) = (from.describe(format)?, to.describe(format)?);
-            let [alpha, beta] = factors.pointers(to.data_type());
-            // SAFETY: the descriptors describe the slots, and `from` stretches to `to`.
-            route.try_call(
-                [alpha, from.at(), beta, to.at()],
-                0,
-                move |call, [alpha, x, beta, y]| unsafe {
-                    cudnn!(cudnnAddTensor(call.handle, alpha, xd.as_raw(), x, beta, yd.as_raw(), y))
-                },
-            )
-        };
+        let add = |route: &mut Self| route.add_once(from, to, factors);
         // That call knows only the patterns of a bias; op-tensor broadcasts in any way.
         let add_to_zeros = |route: &mut Self| {
             let (source, sum) = (
@@ -211,13 +234,12 @@ impl Route {
     }
 }
 
-/// With its last dim as the channels. cuDNN copies between the gaps of NHWC tensors twenty times as
-/// fast as between those of row-major ones.
+/// With its last dim as the channels, which is the form that cuDNN's fast transforms know.
 fn as_image(slot: Slot) -> Result<Slot> {
-    if slot.rank() == 1 {
-        return slot.with_rank(4);
+    let mut layout = slot.layout().with_rank(3)?;
+    if layout.rank() == 3 {
+        layout = layout.unsqueeze(1)?;
     }
-    let layout = slot.layout().with_rank(4)?;
     let last = layout.rank() - 1;
     slot.view(layout.permute([0, last].into_iter().chain(1..last).collect::<Dims>())?)
 }

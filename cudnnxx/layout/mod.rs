@@ -225,10 +225,10 @@ impl Layout {
     /// Whether both put every element at the same offset.
     #[inline]
     pub fn is_equivalent(&self, other: &Self) -> bool {
-        self.rank == other.rank
-            && self.axes().zip(other.axes()).all(|((dim, stride), other)| {
-                dim == other.0 && (stride == other.1 || dim == 1 || self.span == 0)
-            })
+        let alike = |((dim, stride), other): (_, (_, _))| {
+            dim == other.0 && (stride == other.1 || dim == 1 || self.span == 0)
+        };
+        self == other || (self.rank == other.rank && self.axes().zip(other.axes()).all(alike))
     }
 
     /// An equivalent layout whose size-1 dims have the strides that a packed tensor would give

@@ -132,7 +132,7 @@ impl Builder {
         self.transcript.clone().unwrap_or_default().finalize().into()
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_tagged<A>(
         &self,
         name: Name,

@@ -268,6 +268,26 @@ fn copies_between_gaps_take_a_long_dim_in_any_place() -> Result<()> {
 
 #[gtest]
 #[ignore = "needs a GPU"]
+fn a_strided_copy_keeps_every_number() -> Result<()> {
+    fn check<T: Float>(dnn: &Cudnn, tiny: f64) -> Result<()> {
+        let numbers =
+            [-0.0, tiny, f64::INFINITY, f64::NEG_INFINITY, 1.0 / 3.0, 0.0].map(T::from_f64);
+        let x = Tensor::from_row_major(dnn, Layout::strided([2, 3], [8, 2])?, &numbers)?;
+        let mut y = Tensor::<T>::zeros(dnn, Layout::packed([2, 3])?)?;
+        dnn.copy(&x, &mut y)?;
+        let bits = |numbers: &[T]| numbers.iter().map(|x| x.to_f64().to_bits()).collect::<Vec<_>>();
+        expect_eq!(bits(&y.to_host()?), bits(&numbers), "{}", T::DATA_TYPE);
+        Ok(())
+    }
+    let dnn = &gpu();
+    check::<f16>(dnn, 1e-7)?;
+    check::<bf16>(dnn, 1e-39)?;
+    check::<f32>(dnn, 1e-44)?;
+    check::<f64>(dnn, 1e-320)
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
 fn sums_of_very_long_rows_and_columns_are_right() -> Result<()> {
     let (dnn, len) = (&gpu(), 3 << 23);
     let values: Vec<_> = (0..len).map(|i| (i % 7) as f32 - 3.0 + f32::from(i % 101 == 0)).collect();
