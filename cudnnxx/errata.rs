@@ -22,6 +22,8 @@ pub(crate) enum Erratum {
     CausalAttentionOfOneQuery,
     /// A sequence with no queries leaves each head's gradients unwritten, but they are summed.
     GroupedGradientsOfNoQueries,
+    /// Without a product, a fusion gets wrong what it computes from one number for each row.
+    FunctionOfEachRow,
     /// A product of non-zeros also skips a partial product that has underflowed.
     ProductOfNonZeros,
     /// With room for fewer labels than fill a warp, CTC overruns its shared memory.
@@ -43,6 +45,7 @@ const ERRATA: &[(Erratum, Range<Version>)] = &[
     (Erratum::AttentionGradientsOfPartialTiles, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::CausalAttentionOfOneQuery, Version::new(9, 18, 0)..Version::new(9, 19, 0)),
     (Erratum::GroupedGradientsOfNoQueries, Version::new(9, 0, 0)..UNFIXED),
+    (Erratum::FunctionOfEachRow, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::ProductOfNonZeros, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::CtcOfShortLabels, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::LeakingHandles, Version::new(9, 0, 0)..UNFIXED),

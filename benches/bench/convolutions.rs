@@ -55,8 +55,8 @@ pub fn run() -> Result<()> {
     // SAFETY: everything runs on one stream. Events would slow cudarc, and cannot be captured.
     unsafe { context.disable_event_tracking() };
     let stream = context.new_stream()?;
-    // Time for every engine: the one that costs the host least is compiled, and so comes last.
-    let tuning = Tuning::within(Duration::from_millis(400)).with_host_cost();
+    // The engine that costs the host least is a compiled one, whose settings take time to try.
+    let tuning = Tuning::within(Duration::from_secs(2)).with_knobs().with_host_cost();
     let (dnn, theirs) = (
         &Cudnn::on_cudarc(&stream)?.with_options(untuned().tuning(tuning)),
         peer::Cudnn::new(stream.clone())?,

@@ -114,19 +114,13 @@ impl Bench {
         })
     }
 
-    fn norm(&self, name: &str, norm: Norm, dims: &[usize]) -> Result<()> {
+    /// The parameters are of `P`, as PyTorch is given them.
+    fn norm<P: Float>(&self, name: &str, norm: Norm, dims: &[usize]) -> Result<()> {
         let layout = Layout::packed(dims)?;
         let (parameters, statistics) =
             ([norm.parameter_layout(&layout)?.len()], [norm.statistics_layout(&layout)?.len()]);
-        let [x, dy, scale, bias, mut y, mut dscale, mut dbias] = self.inputs::<f16, 7>([
-            dims,
-            dims,
-            &parameters,
-            &parameters,
-            dims,
-            &parameters,
-            &parameters,
-        ])?;
+        let [x, dy, mut y] = self.inputs::<f16, 3>([dims; 3])?;
+        let [mut dscale, mut dbias, scale, bias] = self.inputs::<P, 4>([&parameters; 4])?;
         let ([mut mean, mut inv_std], rms) =
             (self.inputs::<f32, 2>([&statistics; 2])?, name == "rms-norm");
         self.case(name, &mut y, |dnn, y| match rms {
@@ -160,8 +154,8 @@ impl Bench {
         self.convolution::<f32>("conv-f32", half, &[96, 96, 3, 3], 1)?;
         self.convolution::<f16>("depthwise", dims, &[96, 1, 5, 5], 1)?;
         self.convolution::<f16>("conv3d", &[n, 32, 6, side / 2, side / 2], &[32, 32, 3, 3, 3], 1)?;
-        self.norm("batch-norm", Norm::batch(), dims)?;
-        self.norm("instance-norm", Norm::instance(), dims)?;
+        self.norm::<f32>("batch-norm", Norm::batch(), dims)?;
+        self.norm::<f32>("instance-norm", Norm::instance(), dims)?;
         let [x, other, small, w, bias, mut y, mut pooled] =
             self.inputs::<f16, 7>([dims, dims, half, &[96, 96, 4, 4], &[96, 1, 1], dims, half])?;
         let up = Convolution::new().stride([2, 2]).padding([1, 1]);
@@ -203,8 +197,8 @@ impl Bench {
     fn rows(&self, rows: usize) -> Result<()> {
         let dims = &[rows, 1536][..];
         self.convolution::<f16>("conv1d", &[rows.div_ceil(256), 192, 1000], &[192, 192, 5], 2)?;
-        self.norm("layer-norm", Norm::layer(1), dims)?;
-        self.norm("rms-norm", Norm::rms(1), dims)?;
+        self.norm::<f16>("layer-norm", Norm::layer(1), dims)?;
+        self.norm::<f16>("rms-norm", Norm::rms(1), dims)?;
         let [x, other, w, bias, mut y, mut dx, mut dw, mut db] = self.inputs::<f16, 8>([
             dims,
             dims,

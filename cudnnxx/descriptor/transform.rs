@@ -5,7 +5,7 @@ use super::route::{Factors, Pointer, Route, Slot};
 use crate::element::{HostScalar, read_factor};
 use crate::ffi::{cuda, cudnn};
 use crate::layout::{Dims, common_format};
-use crate::{AsTensor, AsTensorMut, Blend, DataType, Float, Format, Handle, Result};
+use crate::{AsTensor, AsTensorMut, Blend, DataType, Float, Format, Handle, Layout, Result};
 
 /// `y = alpha * x + beta * y`, between any layouts. `x` is broadcast to `y`, as NumPy does it.
 #[doc(alias = "cudnnTransformTensor", alias = "cudnnAddTensor", alias = "add_tensor")]
@@ -81,19 +81,22 @@ impl Route {
         }
     }
 
-    /// `cudnnTransformTensor` is fast on dense vectors and transposes, and twenty times as slow as
+    /// `cudnnTransformTensor` is fast on whole rows and on transposes, and ten times as slow as
     /// `cudnnAddTensor` on most else. But that one cannot convert.
     fn transform_collapsed(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
         let transposes = matches!(from.layout().strides(), [1, _] | [_, 1, _]);
-        let suits =
-            from.layout().is_dense() && to.layout().is_dense() && (transposes || to.rank() == 1);
+        let rows = |slot: Slot| {
+            slot.layout().is_disjoint() && matches!(slot.layout().strides(), [1] | [_, 1])
+        };
+        let suits = (rows(from) && rows(to))
+            || (transposes && from.layout().is_dense() && to.layout().is_dense());
         let transform =
             |route: &mut Self| route.transform_once(as_image(from)?, as_image(to)?, factors);
         if suits || !from.data_type().is_float() || !to.data_type().is_float() {
             transform(self)
         } else if from.data_type() == to.data_type() {
             self.first_of(&[
-                &|route| route.add_once(from.with_rank(4)?, to.with_rank(4)?, factors),
+                &|route| route.add_exactly(from.with_rank(4)?, to.with_rank(4)?, factors),
                 &transform,
             ])
         } else {
@@ -138,8 +141,23 @@ impl Route {
         })
     }
 
-    /// For slots of one type, of which `from` stretches to `to`.
-    fn add_once(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
+    /// That call adds zero to what it copies, which loses the sign of -0. Taking zero away keeps it.
+    fn add_exactly(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
+        if factors != Factors::REPLACE {
+            return self.add(from, to, factors);
+        }
+        if to.layout().is_dense() {
+            self.zero(to)?;
+        } else {
+            let zero = self.scratch(to.data_type(), Layout::packed(vec![1; to.rank()])?)?;
+            self.zero(zero)?;
+            self.add(zero, to, factors)?;
+        }
+        self.add(from, to, Factors::Fixed(Blend::new(1.0, -1.0)))
+    }
+
+    /// `cudnnAddTensor`, for slots of one type, of which `from` stretches to `to`.
+    pub fn add(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
         let format = common_format([from.layout(), to.layout()]);
         let (xd, yd) = (from.describe(format)?, to.describe(format)?);
         let [alpha, beta] = factors.pointers(to.data_type());
@@ -154,7 +172,7 @@ impl Route {
     }
 
     fn broadcast(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
-        let add = |route: &mut Self| route.add_once(from, to, factors);
+        let add = |route: &mut Self| route.add_exactly(from, to, factors);
         // That call knows only the patterns of a bias; op-tensor broadcasts in any way.
         let add_to_zeros = |route: &mut Self| {
             let (source, sum) = (

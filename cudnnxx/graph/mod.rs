@@ -124,6 +124,19 @@ impl Graph {
         self.nodes.iter().flat_map(|node| &node.inputs).filter(|input| input.1 == index).count()
     }
 
+    /// Whether `node` is pointwise, in a graph with no product, and its result is smaller than the
+    /// graph's tensors but is neither one number nor one for each element of their innermost dim.
+    pub(crate) fn is_function_of_each_row(&self, node: &Node) -> bool {
+        let layouts = self.values.iter().map(|value| &value.spec.layout);
+        let own = &self.values[node.outputs[0].1].spec.layout;
+        let full = layouts.rev().max_by_key(|layout| layout.len()).unwrap_or(own);
+        let innermost = full.outer_to_inner().into_iter().rfind(|&axis| full.dims()[axis] > 1);
+        let columns = innermost.and_then(|axis| own.dims().get(axis).copied()).unwrap_or(1);
+        matches!(node.op, Op::Pointwise(..))
+            && ![1, columns, full.len()].contains(&own.len())
+            && !self.nodes.iter().any(|node| node.op.is_product() || node.op.is_spatial())
+    }
+
     pub(crate) fn is_used(&self, index: usize) -> bool {
         self.values[index].storage == Storage::Output || self.readers(index) > 0
     }

@@ -22,7 +22,7 @@ fn stands_alone(dnn: &Cudnn, graph: &Graph, node: &Node) -> bool {
             conv.is_asymmetric_filter_gradient(direction, input().layout.rank())
         }
         Op::Concat(_) | Op::Random(_) => true,
-        _ => false,
+        _ => graph.is_function_of_each_row(node),
     }
 }
 
@@ -56,7 +56,10 @@ pub(super) fn kernel(dnn: &Cudnn, graph: &Graph) -> Result<Arc<Kernel>> {
                 }
             }
             match part {
-                [node] if stands_alone(dnn, graph, node) && !matches!(node.op, Op::Random(_)) => {
+                [node]
+                    if stands_alone(dnn, graph, node)
+                        && !matches!(node.op, Op::Random(_) | Op::Pointwise(..)) =>
+                {
                     alone(route, dnn, node, &slots)?
                 }
                 _ => route.fuse(dnn, &|fusion| copy_nodes(fusion, graph, part, &slots))?,

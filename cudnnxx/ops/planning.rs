@@ -8,8 +8,9 @@ impl Cudnn {
     /// The best engine for `graph` that the options allow. An equal graph is planned only once.
     ///
     /// cuDNN has no exact `f32` or `f64` matmul, and fuses little with concatenation or random
-    /// numbers. A graph that it refuses, and that has one of those or an asymmetrically padded
-    /// filter gradient, runs in parts with the intermediates in the workspace.
+    /// numbers. A graph that it refuses, and that has one of those, an asymmetrically padded
+    /// filter gradient or a function of one number for each row, runs in parts with the
+    /// intermediates in the workspace.
     pub fn plan(&self, graph: &Graph) -> Result<Plan> {
         self.finish(graph, self.planner().plan(graph, self.options()))
     }

@@ -1,6 +1,7 @@
 //! One-call softmax.
 
 use super::fusion::Fusion;
+use super::pointwise::compiled;
 use super::reduce::LONGEST_ROW;
 use crate::descriptor::route::{Factors, Route, Slot, try_map};
 use crate::descriptor::softmax_backward;
@@ -41,11 +42,11 @@ fn forward(route: &mut Route, dnn: &Cudnn, softmax: &Softmax) -> Result<()> {
         && (SHORT_ROW + 1..=LONGEST_ROW).contains(&columns)
         && x.layout().is_dense()
         && x.layout().is_equivalent(y.layout());
-    let compiled = |route: &mut Route| {
+    let in_passes = |route: &mut Route| {
         let rows = Layout::packed([x.len() / columns, columns])?;
         in_three_passes(route, dnn, softmax.log, try_map([x, y], |slot| slot.view(rows))?)
     };
-    route.prefer(compiles, &compiled, &|route| route.softmax(softmax, x, y, Factors::REPLACE))
+    route.prefer(compiles, &in_passes, &|route| route.softmax(softmax, x, y, Factors::REPLACE))
 }
 
 /// Each row's maximum, then its sum of powers, then the result.
@@ -68,14 +69,18 @@ fn in_three_passes(route: &mut Route, dnn: &Cudnn, log: bool, [x, y]: [Slot; 2])
         let total = fusion.reduce(Reduction::Sum, powers, [1])?;
         fusion.write(total, sums)
     })?;
+    let mut totals = sums;
+    if log {
+        totals = route.scratch_like(sums)?;
+        compiled(route, dnn, [totals, sums], &|fusion, sums| fusion.unary(UnaryOp::Log, sums[0]))?;
+    }
     route.fuse(dnn, &|fusion| {
-        let (shifted, sums) = (shifted(fusion)?, fusion.read(sums));
+        let (shifted, totals) = (shifted(fusion)?, fusion.read(totals));
         let result = if log {
-            let logarithms = fusion.unary(UnaryOp::Log, sums)?;
-            fusion.sub(shifted, logarithms)?
+            fusion.sub(shifted, totals)?
         } else {
             let powers = fusion.unary(UnaryOp::Exp, shifted)?;
-            fusion.div(powers, sums)?
+            fusion.div(powers, totals)?
         };
         fusion.write(result, y)
     })

@@ -61,6 +61,11 @@ impl<'a> Search<'a> {
         Ok(Self { target, expanded, options, tf32, operations, reasons: Vec::new() })
     }
 
+    /// A new search for the same graph, on another handle.
+    pub fn on<'h>(&'h self, handle: &'h Handle) -> Result<Search<'h>> {
+        Search::new(Target::Device(handle), self.expanded, self.options)
+    }
+
     /// Shows `visit` the candidates, best first, until it breaks.
     fn run<B>(
         &mut self,
@@ -131,8 +136,18 @@ impl<'a> Search<'a> {
         Ok(self.excuse(built)?.filter(|built| self.allows(&built.engine)))
     }
 
-    /// The candidate with the index and knobs of `engine`, unless cuDNN or the options refuse it.
-    pub fn configure(&mut self, engine: &Engine) -> Result<Option<Candidate>> {
+    /// The plan with the index and knobs of `engine`, unless cuDNN or the options refuse it.
+    pub fn build_like(
+        &mut self,
+        handle: &Handle,
+        engine: &Engine,
+        kernels: &KernelCaches,
+    ) -> Result<Option<Built>> {
+        self.configure(engine)?
+            .map_or(Ok(None), |candidate| self.build(handle, &candidate, kernels))
+    }
+
+    fn configure(&mut self, engine: &Engine) -> Result<Option<Candidate>> {
         let choice = |&(knob, value): &(u32, i64)| {
             Builder::new(CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR)?
                 .set(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, cudnnBackendKnobType_t(knob))?

@@ -41,3 +41,8 @@ pub use options::{Heuristic, Options, Tuning};
 pub use planner::PlanStatistics;
 pub(crate) use planner::Planner;
 pub use profile::DeviceProfile;
+
+/// How many kernels to compile at once.
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

@@ -28,7 +28,8 @@ impl Tuning {
         Self { budget, knobs: false, host_cost: false }
     }
 
-    /// Then also tries other settings of the fastest engine.
+    /// Then also tries other settings of the most promising engine. Those that need compiling take
+    /// about half a second each, on a thread per core.
     pub const fn with_knobs(self) -> Self {
         Self { knobs: true, ..self }
     }

@@ -83,8 +83,7 @@ impl Planner {
                 (None, None) => waiting.push(vec![position]),
             }
         }
-        let threads =
-            std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(waiting.len());
+        let threads = super::cores().min(waiting.len());
         let (next, (sender, results)) = (AtomicUsize::new(0), mpsc::channel());
         std::thread::scope(|scope| {
             for sender in std::iter::repeat_n(sender, threads) {
@@ -118,14 +117,8 @@ impl Planner {
     pub fn plan_on(&self, graph: &Graph, options: &Options, engine: &Engine) -> Result<Compiled> {
         let expanded = expand(graph, options)?;
         let mut search = Search::new(Target::Device(&self.handle), &expanded, options)?;
-        let built = search
-            .configure(engine)?
-            .map(|candidate| search.build(&self.handle, &candidate, &self.kernels));
-        Compiled::new(
-            &self.handle,
-            &expanded,
-            built.transpose()?.flatten().ok_or_else(|| search.failure())?,
-        )
+        let built = search.build_like(&self.handle, engine, &self.kernels)?;
+        Compiled::new(&self.handle, &expanded, built.ok_or_else(|| search.failure())?)
     }
 
     fn cached(&self, graph: &Graph, options: &Options) -> Option<Result<Compiled>> {

@@ -44,6 +44,18 @@ fn tuned_plans_are_right_and_touch_nothing_of_the_callers() -> Result<()> {
 
 #[gtest]
 #[ignore = "needs a GPU"]
+fn a_small_convolution_is_right_after_its_knobs_are_turned() -> Result<()> {
+    let tuning = Tuning::within(Duration::from_secs(4)).with_knobs().with_host_cost();
+    let p = placer(Options::new().tuning(tuning));
+    let case = Case::new(&[1, 128, 14, 14], &[64, 128, 3, 3], 1, 1, 1);
+    convolution::forward::<f16>(&p, &case, Some(Activation::Relu))?;
+    expect_that!(p.plan_statistics().timed, gt(1));
+    expect_eq!(p.plan_statistics().rejected, 0);
+    Ok(())
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
 fn tuning_keeps_to_the_workspace_limit_and_frees_its_scratch() -> Result<()> {
     alone(|| {
         let (dnn, conv, layout) =
@@ -188,7 +200,7 @@ fn tuning_compiles_softmax_of_long_rows() -> Result<()> {
     for log in [false, true] {
         crate::ops::pooling::softmax::<bf16>(p, dims, Some(2), log)?;
     }
-    expect_eq!(p.plan_statistics().planned, 4);
+    expect_eq!(p.plan_statistics().planned, 5);
 
     let mut xs = p.values::<f32>(dims).map(|x| x * 8.0 - 1000.0);
     xs.data[..2000].fill(f64::NEG_INFINITY);

@@ -2,13 +2,14 @@
 
 mod composed;
 mod fused;
+mod instances;
 
 use crate::descriptor::batch_norm::{BackwardSlots, ForwardSlots};
-use crate::descriptor::route::{Route, Slot};
+use crate::descriptor::route::Route;
 use crate::descriptor::{Affine, BatchNorm, BatchNormMode, NormGradients, Saved, Statistics};
 use crate::error::ensure;
 use crate::params::NormKind;
-use crate::{AsTensor, AsTensorMut, Cudnn, Float, Format, Layout, Norm, Result, TensorSpec};
+use crate::{AsTensor, AsTensorMut, Cudnn, Float, Format, Layout, Norm, Result};
 
 const OPERATION: &str = "norm";
 
@@ -105,37 +106,12 @@ fn forward(route: &mut Route, dnn: &Cudnn, norm: &Norm) -> Result<()> {
     match norm.kind {
         NormKind::Batch if prefers_classic(route) => route.first_of(&[&by_descriptors, &fused]),
         NormKind::Batch => route.first_of(&[&fused, &by_descriptors]),
-        kind => route.prefer(
-            kind == NormKind::Instance && has_many_large_instances(slots.x),
-            &|route| instances_as_channels(route, norm, slots),
+        _ => route.prefer(
+            instances::suits(norm, slots.x),
+            &|route| instances::forward(route, norm, slots),
             &|route| route.first_of(&[&fused, &|route| composed::forward(route, norm, slots)]),
         ),
     }
-}
-
-fn has_many_large_instances(x: Slot) -> bool {
-    let instances = x.dims()[0] * x.dims()[1];
-    instances >= 128 && x.len() >= (4096 * instances).max(1 << 22)
-}
-
-/// Instance norm as batch norm of one sample. That kernel gives each instance one block, and needs
-/// a copy of the parameters for each.
-fn instances_as_channels(route: &mut Route, norm: &Norm, slots: ForwardSlots) -> Result<()> {
-    let statistics = norm.statistics_layout(slots.x.layout())?;
-    route.stage(Format::RowMajor, &|stage| {
-        let flat = |slot: Slot| slot.reshape([1, statistics.len(), slot.len() / statistics.len()]);
-        let (x, y) = (stage.input(slots.x)?, stage.output(slots.y)?);
-        let mut repeated = |parameter: Slot| {
-            let parameter = stage.parameter(parameter, x)?;
-            let spec = TensorSpec::of(parameter.data_type(), Layout::packed(statistics.dims())?);
-            flat(stage.input_as(parameter, spec)?)
-        };
-        let (scale, bias) = (repeated(slots.scale)?, slots.bias.map(repeated).transpose()?);
-        let mut saved = |slot| stage.optional_output(slot)?.map(flat).transpose();
-        let (mean, inv_std) = (saved(slots.mean)?, saved(slots.inv_std)?);
-        let slots = ForwardSlots { x: flat(x)?, y: flat(y)?, scale, bias, mean, inv_std, ..slots };
-        stage.batch_norm_training(&classic(norm), slots)
-    })
 }
 
 fn backward(route: &mut Route, dnn: &Cudnn, norm: &Norm) -> Result<()> {
@@ -154,6 +130,10 @@ fn backward(route: &mut Route, dnn: &Cudnn, norm: &Norm) -> Result<()> {
     match norm.kind {
         NormKind::Batch if prefers_classic(route) => route.first_of(&[&by_descriptors, &fused]),
         NormKind::Batch => route.first_of(&[&fused, &by_descriptors]),
-        _ => route.first_of(&[&fused, &|route| composed::backward(route, slots)]),
+        _ => route.prefer(
+            instances::suits(norm, slots.x),
+            &|route| instances::backward(route, dnn, norm, slots),
+            &|route| route.first_of(&[&fused, &|route| composed::backward(route, slots)]),
+        ),
     }
 }

@@ -7,6 +7,7 @@ mod tensors;
 pub(crate) use tensors::is_addressable;
 
 use super::Options;
+use crate::errata::Erratum;
 use crate::error::ensure;
 use crate::graph::{MAX_VALUES, Node, Op, Storage, ValueInfo};
 use crate::params::NormKind;
@@ -157,13 +158,19 @@ pub(crate) fn check_whole(graph: &Graph) -> Result<()> {
     Ok(())
 }
 
-/// Refuses the fusions that cuDNN can crash on, when it is asked about them or when they run.
+/// Refuses the fusions that cuDNN gets wrong or can crash on, when it is asked or when they run.
 fn check_fusible(graph: &Graph) -> Result<()> {
     let refuse = |reason: String| Err(super::refusal::unsupported(graph, &[reason]));
     let mut anchors = Vec::new();
     for node in &graph.nodes {
         let result = node.outputs[0].1;
         match node.op {
+            Op::Pointwise(..)
+                if graph.is_function_of_each_row(node)
+                    && Erratum::FunctionOfEachRow.applies()? =>
+            {
+                return refuse("a function of one number for each row runs apart, which `Cudnn::plan` arranges".into());
+            }
             Op::Pointwise(..) | Op::Reshape => {}
             Op::Reduce(_) if graph.readers(result) > 0 => {
                 return refuse("nothing can follow a reduction".into());

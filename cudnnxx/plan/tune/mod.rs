@@ -1,6 +1,7 @@
 //! Chooses an engine by timing them.
 
 mod agreement;
+mod compilers;
 mod rig;
 
 use std::time::{Duration, Instant};
@@ -10,11 +11,12 @@ use parking_lot::Mutex;
 use super::compiled::{Built, Compiled};
 use super::heuristics::{Candidate, Search};
 use super::kernels::KernelCaches;
-use super::{Note, PlanStatistics, Tuning};
+use super::{Note, PlanStatistics, Tuning, cores};
 use crate::cuda::capture;
 use crate::{Error, Graph, Handle, Result};
 use agreement::{Sample, majority};
-use rig::Rig;
+use compilers::Compilers;
+use rig::{Rig, Timing};
 
 /// Random contents would be wild addresses in a tensor of indices.
 pub(super) fn can_time(graph: &Graph) -> bool {
@@ -23,7 +25,7 @@ pub(super) fn can_time(graph: &Graph) -> bool {
 
 struct Trial {
     built: Built,
-    time: Duration,
+    time: Timing,
     /// Which of the different outputs it gave.
     outcome: usize,
 }
@@ -59,7 +61,7 @@ pub(super) fn fastest(
     if tuning.knobs {
         tuner.turn_knobs()?;
     }
-    let best = tuner.best().cloned();
+    let best = tuner.best(None).map(|trial| trial.built.clone());
     let Tuner { trials, rig, .. } = tuner;
     let agreed = majority(trials.iter().map(|trial| trial.outcome));
     for trial in &trials {
@@ -81,21 +83,29 @@ impl Tuner<'_, '_> {
         !self.trials.is_empty() && self.start.elapsed() > self.budget
     }
 
-    fn best(&self) -> Option<&Built> {
-        let agreed = majority(self.trials.iter().map(|trial| trial.outcome))?;
-        let agreeing = self.trials.iter().filter(|trial| trial.outcome == agreed);
-        agreeing.min_by_key(|trial| trial.time).map(|trial| &trial.built)
+    fn agreeing(&self) -> impl Iterator<Item = &Trial> {
+        let agreed = majority(self.trials.iter().map(|trial| trial.outcome));
+        self.trials.iter().filter(move |trial| Some(trial.outcome) == agreed)
+    }
+
+    /// Of all engines, or of the one with this index.
+    fn best(&self, index: Option<i64>) -> Option<&Trial> {
+        let wanted = |trial: &&Trial| index.is_none_or(|index| trial.built.engine.index == index);
+        self.agreeing().filter(wanted).min_by_key(|trial| trial.time.cost())
     }
 
     fn try_out(&mut self, candidate: &Candidate) -> Result<()> {
         if self.is_spent() {
             return Ok(());
         }
-        let Some(built) = self.search.build(self.handle, candidate, self.kernels)? else {
-            return Ok(());
-        };
+        self.search
+            .build(self.handle, candidate, self.kernels)?
+            .map_or(Ok(()), |built| self.time(built))
+    }
+
+    fn time(&mut self, built: Built) -> Result<()> {
         let kernel = Compiled::new(self.handle, self.search.expanded, built.clone())?.kernel;
-        let to_beat = self.trials.iter().map(|trial| trial.time).min();
+        let to_beat = self.trials.iter().map(|trial| trial.time.cost()).min();
         let (time, output) = match self.rig.measure(&kernel, to_beat) {
             Err(Error::OutOfMemory { .. }) if !self.trials.is_empty() => return Ok(()),
             result => match self.search.excuse(result)? {
@@ -118,19 +128,43 @@ impl Tuner<'_, '_> {
         Ok(())
     }
 
-    /// Tries every value of one knob of the best engine at a time, keeping what helps.
+    /// Turns the best engine's knobs. If the host holds that one back, no setting of its own will
+    /// help, but one may speed up the engine that costs the host least.
     fn turn_knobs(&mut self) -> Result<()> {
-        let Some(first) = self.best() else { return Ok(()) };
-        for (knob, values) in self.search.knob_ranges(first.engine.index)? {
-            let Some(best) = self.best().map(|best| best.engine.clone()) else { break };
-            for engine in values.into_iter().map(|value| best.with_knob(knob, value)) {
-                let tried = self.trials.iter().any(|trial| trial.built.engine.is_like(&engine));
-                if !tried
-                    && !self.is_spent()
-                    && let Some(candidate) = self.search.configure(&engine)?
-                {
-                    self.try_out(&candidate)?;
-                }
+        let lightest = self
+            .agreeing()
+            .filter(|trial| trial.time.host.is_some())
+            .min_by_key(|trial| trial.time.host);
+        let chosen = self
+            .best(None)
+            .and_then(|best| if best.time.is_bound_by_the_host() { lightest } else { Some(best) });
+        let Some(engine) = chosen.map(|trial| trial.built.engine.clone()) else { return Ok(()) };
+        let mut knobs = self.search.knob_ranges(engine.index)?;
+        knobs.sort_by_key(|(_, values)| values.len());
+        let (mut compilers, compiles) =
+            (Compilers::default(), engine.has(Note::RuntimeCompilation));
+        for (knob, values) in knobs {
+            for values in values.chunks(if compiles { cores() } else { 1 }) {
+                let best = self.best(Some(engine.index));
+                let Some(best) =
+                    best.filter(|best| !best.time.is_bound_by_the_host() && !self.is_spent())
+                else {
+                    return Ok(());
+                };
+                let mut engines: Vec<_> =
+                    values.iter().map(|&value| best.built.engine.with_knob(knob, value)).collect();
+                engines.retain(|engine| {
+                    !self.trials.iter().any(|trial| trial.built.engine.is_like(engine))
+                });
+                let plans = match &engines[..] {
+                    [only] => {
+                        Vec::from_iter(self.search.build_like(self.handle, only, self.kernels)?)
+                    }
+                    several => {
+                        compilers.build(self.handle.device(), self.search, self.kernels, several)?
+                    }
+                };
+                plans.into_iter().try_for_each(|built| self.time(built))?;
             }
         }
         Ok(())

@@ -22,6 +22,25 @@ const SLOWEST_CALL: Duration = Duration::from_micros(50);
 /// Threads that timed at once would slow each other.
 static TIMING: Mutex<()> = Mutex::new(());
 
+/// What one launch takes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Timing {
+    pub gpu: Duration,
+    /// Only if it counts, and could matter.
+    pub host: Option<Duration>,
+}
+
+impl Timing {
+    /// The longer of the two. The GPU's time settles near ties, since the host's is noisy.
+    pub fn cost(self) -> Duration {
+        self.gpu.max(self.host.unwrap_or_default()) + self.gpu / 8
+    }
+
+    pub fn is_bound_by_the_host(self) -> bool {
+        self.host.is_some_and(|host| host >= self.gpu)
+    }
+}
+
 pub(super) struct Rig {
     handle: Handle,
     tensors: Vec<(Port, DeviceBuffer<u8>)>,
@@ -61,7 +80,7 @@ impl Rig {
         &mut self,
         kernel: &Arc<Kernel>,
         to_beat: Option<Duration>,
-    ) -> Result<(Duration, Vec<Sample>)> {
+    ) -> Result<(Timing, Vec<Sample>)> {
         let _alone = TIMING.lock();
         self.tensors
             .iter_mut()
@@ -93,13 +112,14 @@ impl Rig {
         if to_beat.is_none_or(|best| time < best * 3 / 2 + Duration::from_micros(20)) {
             time = timed(if time < Duration::from_micros(100) { 16 } else { 2 }, 3)?;
         }
+        let mut host = None;
         if self.host_cost && time < SLOWEST_CALL {
             let queueing = (0..5).try_fold(Duration::MAX, |least, _| -> Result<_> {
                 let start = Instant::now();
                 (0..16).try_for_each(|_| kernel.launch(handle, &operands, &self.scalars))?;
                 Ok(least.min(start.elapsed() / 16))
             });
-            time = time.max(queueing?);
+            host = Some(queueing?);
         }
         let outputs = self.tensors.iter().filter(|(port, _)| port.writes).map(|(port, buffer)| {
             let data_type = port.spec.data_type;
@@ -115,6 +135,6 @@ impl Rig {
                     .collect(),
             })
         });
-        Ok((time, outputs.collect::<Result<_>>()?))
+        Ok((Timing { gpu: time, host }, outputs.collect::<Result<_>>()?))
     }
 }

@@ -1,101 +1,17 @@
 //! Graphs of every kind of operation, each with what it should compute. They are planned for the
 //! H100's profile everywhere, and run where there is a GPU.
 
-use cudnnxx::graph::{Input, Output, Running, Value};
+use cudnnxx::graph::{Running, Value};
 use cudnnxx::params::{Comparison, PoolingMode, Reduction};
-use cudnnxx::plan::{Bindings, DeviceProfile};
+use cudnnxx::plan::DeviceProfile;
 use cudnnxx::*;
 use googletest::prelude::gtest;
 
+use super::pattern::{Build, Pattern, each, named};
 use crate::reference::activation::{ALL, apply, derivative};
 use crate::reference::dense::{self, matmul, reduce};
 use crate::reference::{convolution, local, norm, pooling};
 use crate::support::*;
-
-/// A tensor of any type that can join a launch, and be checked after it.
-trait Argument {
-    fn bind<'a>(&'a mut self, bindings: &mut Bindings<'a>);
-    fn check(&self, _name: &str) {}
-}
-
-impl<T: Element> Argument for (Input<T>, Guarded<T>) {
-    fn bind<'a>(&'a mut self, bindings: &mut Bindings<'a>) {
-        bindings.input(self.0, &*self.1);
-    }
-}
-
-impl<T: Element> Argument for (Output<T>, Guarded<T>, Array) {
-    fn bind<'a>(&'a mut self, bindings: &mut Bindings<'a>) {
-        bindings.output(self.0, &mut *self.1);
-    }
-
-    fn check(&self, name: &str) {
-        record(self.1.expect_sums(&self.2, name), name);
-    }
-}
-
-type Maker = Box<dyn Fn(&Cudnn) -> Result<Box<dyn Argument>>>;
-
-#[derive(Default)]
-struct Pattern {
-    g: Graph,
-    makers: Vec<Maker>,
-}
-
-impl Pattern {
-    fn given<T: Element>(
-        &mut self,
-        layout: Result<Layout>,
-        change: impl Fn(f64) -> f64,
-    ) -> Result<(Value, Array)> {
-        let layout = layout?;
-        let values = Array::random::<f64>(layout.dims(), self.makers.len() as u64)
-            .map(|x| T::from_f64(change(x)).to_f64());
-        let (input, kept) =
-            (self.g.input_spec::<T>("input", TensorSpec::new::<T>(layout))?, values.clone());
-        self.makers
-            .push(Box::new(move |dnn| Ok(Box::new((input, Guarded::input(dnn, layout, &kept)?)))));
-        Ok((input.into(), values))
-    }
-
-    fn nhwc<T: Element>(&mut self, dims: &[usize]) -> Result<(Value, Array)> {
-        self.given::<T>(Layout::channels_last(dims), |x| x)
-    }
-
-    fn rows<T: Element>(&mut self, dims: &[usize]) -> Result<(Value, Array)> {
-        self.given::<T>(Layout::packed(dims), |x| x)
-    }
-
-    fn result<T: Element>(&mut self, value: Value, expected: Array) -> Result<()> {
-        let (output, layout) = (self.g.output::<T>("output", value)?, *self.g.layout(value)?);
-        self.makers.push(Box::new(move |dnn| {
-            Ok(Box::new((output, Guarded::output(dnn, layout)?, expected.clone())))
-        }));
-        Ok(())
-    }
-
-    fn run(&self, dnn: &Cudnn, name: &str) -> Result<()> {
-        let (plan, mut arguments) = (
-            dnn.plan(&self.g)?,
-            self.makers.iter().map(|make| make(dnn)).collect::<Result<Vec<_>>>()?,
-        );
-        let mut bindings = plan.bind();
-        arguments.iter_mut().for_each(|argument| argument.bind(&mut bindings));
-        bindings.launch()?;
-        drop(bindings);
-        arguments.iter().for_each(|argument| argument.check(name));
-        Ok(())
-    }
-}
-
-type Build = Box<dyn Fn(&mut Pattern) -> Result<()>>;
-
-fn named(
-    name: impl std::fmt::Debug,
-    build: impl Fn(&mut Pattern) -> Result<()> + 'static,
-) -> (String, Build) {
-    (format!("{name:?}"), Box::new(build))
-}
 
 fn pointwise() -> Vec<(String, Build)> {
     use Comparison::*;
@@ -376,69 +292,6 @@ fn split() -> Vec<(String, Build)> {
             p.result::<f16>(t, case.forward(&joined, &ws))
         }),
     ]
-}
-
-/// A result of each kind, plus an operand that is broadcast in each possible way.
-fn broadcasts(kind: &'static str) -> Vec<(String, Build)> {
-    let dims: &[usize] = match kind {
-        "matrix" => &[24, 16],
-        "rows" | "matmul" => &[3, 24, 16],
-        _ => &[3, 16, 4, 8],
-    };
-    let pattern = |ones: usize| {
-        let narrow: Vec<_> = dims
-            .iter()
-            .enumerate()
-            .map(|(axis, &dim)| if ones >> axis & 1 == 1 { 1 } else { dim })
-            .collect();
-        named((kind, narrow.clone()), move |p| {
-            let format = if dims.len() < 4 { Format::RowMajor } else { Format::ChannelsLast };
-            let mut input = |dims: &[usize]| p.given::<f16>(Layout::new(dims, format), |x| x);
-            let ((mut x, mut xs), (other, others)) = (input(dims)?, input(&narrow)?);
-            if kind == "matmul" {
-                let (b, rights) = input(&[3, 16, 16])?;
-                (x, xs) = (p.g.matmul(x, b)?, matmul(&xs, &rights));
-            } else if kind == "convolution" {
-                let (case, (w, ws)) = (
-                    convolution::Case::new(dims, &[16, 16, 1, 1], 0, 1, 1),
-                    input(&[16, 16, 1, 1])?,
-                );
-                (x, xs) = (p.g.conv(&case.parameters(), x, w)?, case.forward(&xs, &ws));
-            }
-            let y = p.g.sub(x, other)?;
-            p.result::<f16>(y, xs.zip(&others, |x, other| x - other))
-        })
-    };
-    (1..1 << dims.len()).map(pattern).collect()
-}
-
-/// cuDNN accepts broadcasts that it then reads out of bounds.
-fn expect_right_or_refused(kind: &'static str) {
-    let dnn = gpu();
-    each(broadcasts(kind), |pattern, name| {
-        pattern
-            .run(&dnn, name)
-            .or_else(|error| if error.is_unsupported() { Ok(()) } else { Err(error) })
-    });
-}
-
-#[gtest]
-#[ignore = "needs a GPU"]
-fn broadcasts_over_rows_are_right_or_refused() {
-    ["matrix", "rows", "matmul"].into_iter().for_each(expect_right_or_refused);
-}
-
-#[gtest]
-#[ignore = "needs a GPU"]
-fn broadcasts_over_images_are_right_or_refused() {
-    ["images", "convolution"].into_iter().for_each(expect_right_or_refused);
-}
-
-fn each(patterns: Vec<(String, Build)>, check: impl Fn(&Pattern, &str) -> Result<()>) {
-    for (name, build) in patterns {
-        let mut pattern = Pattern::default();
-        record(build(&mut pattern).and_then(|()| check(&pattern, &name)), &name);
-    }
 }
 
 #[gtest]

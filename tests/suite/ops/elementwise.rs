@@ -273,10 +273,19 @@ fn a_strided_copy_keeps_every_number() -> Result<()> {
         let numbers =
             [-0.0, tiny, f64::INFINITY, f64::NEG_INFINITY, 1.0 / 3.0, 0.0].map(T::from_f64);
         let x = Tensor::from_row_major(dnn, Layout::strided([2, 3], [8, 2])?, &numbers)?;
-        let mut y = Tensor::<T>::zeros(dnn, Layout::packed([2, 3])?)?;
-        dnn.copy(&x, &mut y)?;
+
         let bits = |numbers: &[T]| numbers.iter().map(|x| x.to_f64().to_bits()).collect::<Vec<_>>();
-        expect_eq!(bits(&y.to_host()?), bits(&numbers), "{}", T::DATA_TYPE);
+        let rows = Tensor::from_row_major(dnn, Layout::strided([2, 3], [5, 1])?, &numbers)?;
+        for (x, dims, strides) in [
+            (&x, &[2, 3][..], &[3, 1][..]),
+            (&x, &[2, 3], &[9, 2]),
+            (&rows, &[2, 3], &[4, 1]),
+            (&rows, &[2, 2, 3], &[6, 3, 1]),
+        ] {
+            let mut y = Tensor::<T>::zeros(dnn, Layout::strided(dims, strides)?)?;
+            dnn.copy(x, &mut y)?;
+            expect_eq!(bits(&y.to_row_major(dnn)?[..6]), bits(&numbers), "{y:?}");
+        }
         Ok(())
     }
     let dnn = &gpu();
