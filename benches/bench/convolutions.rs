@@ -56,7 +56,7 @@ pub fn run() -> Result<()> {
     unsafe { context.disable_event_tracking() };
     let stream = context.new_stream()?;
     // The engine that costs the host least is a compiled one, whose settings take time to try.
-    let tuning = Tuning::within(Duration::from_secs(2)).with_knobs().with_host_cost();
+    let tuning = Tuning::within(Duration::from_secs(3)).with_knobs().with_host_cost();
     let (dnn, theirs) = (
         &Cudnn::on_cudarc(&stream)?.with_options(untuned().tuning(tuning)),
         peer::Cudnn::new(stream.clone())?,

@@ -128,17 +128,37 @@ impl Route {
         self.elementwise([c, a, b.stretched_to(c.dims())?], &|route, [c, a, b]| {
             route.any_stage(Format::RowMajor, &|stage| {
                 let ([a, b], c) = (stage.inputs([a, b])?, stage.blended(c, factors)?);
-                let describe = |slot: Slot| stage.describe(slot.with_rank(4)?);
-                let (ad, bd, cd) = (describe(a)?, describe(b)?, describe(c)?);
-                let (od, [alpha, beta]) =
-                    (RawOpTensor::new(op, c.data_type())?, factors.pointers(c.data_type()));
-                let pointers = [alpha, a.at(), second, b.at(), beta, c.at()];
-                // SAFETY: the descriptors describe the slots; `a` has the dims of `c`, and `b` stretches to them.
-                stage.try_call(pointers, 0, move |call, [alpha, a, second, b, beta, c]| unsafe {
-                    let (od, ad, bd, cd) = (od.as_raw(), ad.as_raw(), bd.as_raw(), cd.as_raw());
-                    cudnn!(cudnnOpTensor(call.handle, od, alpha, ad, a, second, bd, b, beta, cd, c))
-                })
+                stage.op_tensor_once(op, [a, b, c], factors, second)
             })
+        })
+    }
+
+    /// Copies `from` over `to`, which holds zeros, broadcasting it. A plain sum adds a zero, which
+    /// loses the sign of -0, so the zeros are taken away instead.
+    pub(super) fn copy_over_zeros(&mut self, from: Slot, to: Slot) -> Result<()> {
+        let (less, one) =
+            (Factors::Fixed(Blend::new(-1.0, -1.0)), HostScalar::factor(to.data_type(), 1.0));
+        let add = if from.dims() == to.dims() { Self::op_tensor_once } else { Self::op_tensor };
+        add(self, TensorOp::Add, [to, from, to], less, Pointer::constant(one))
+    }
+
+    /// For slots of at most five dims, with any strides.
+    fn op_tensor_once(
+        &mut self,
+        op: TensorOp,
+        [a, b, c]: [Slot; 3],
+        factors: Factors,
+        second: Pointer,
+    ) -> Result<()> {
+        let describe = |slot: Slot| slot.with_rank(4)?.describe(Format::RowMajor);
+        let (ad, bd, cd) = (describe(a)?, describe(b)?, describe(c)?);
+        let (od, [alpha, beta]) =
+            (RawOpTensor::new(op, c.data_type())?, factors.pointers(c.data_type()));
+        let pointers = [alpha, a.at(), second, b.at(), beta, c.at()];
+        // SAFETY: the descriptors describe the slots; `a` has the dims of `c`, and `b` stretches to them.
+        self.try_call(pointers, 0, move |call, [alpha, a, second, b, beta, c]| unsafe {
+            let (od, ad, bd, cd) = (od.as_raw(), ad.as_raw(), bd.as_raw(), cd.as_raw());
+            cudnn!(cudnnOpTensor(call.handle, od, alpha, ad, a, second, bd, b, beta, cd, c))
         })
     }
 }

@@ -1,11 +1,12 @@
 //! Copying, adding, filling and scaling whole tensors.
 
-use super::op_tensor::TensorOp;
 use super::route::{Factors, Pointer, Route, Slot};
 use crate::element::{HostScalar, read_factor};
 use crate::ffi::{cuda, cudnn};
 use crate::layout::{Dims, common_format};
-use crate::{AsTensor, AsTensorMut, Blend, DataType, Float, Format, Handle, Layout, Result};
+use crate::{
+    AsTensor, AsTensorMut, Blend, DataType, Float, Format, Handle, Layout, Result, TensorSpec,
+};
 
 /// `y = alpha * x + beta * y`, between any layouts. `x` is broadcast to `y`, as NumPy does it.
 #[doc(alias = "cudnnTransformTensor", alias = "cudnnAddTensor", alias = "add_tensor")]
@@ -57,11 +58,11 @@ impl Route {
 
     /// `to = alpha * from + beta * to`, as [`copy`](Self::copy) pairs their elements.
     pub fn transform(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
+        let stays = from == to && factors == Factors::REPLACE;
         let from = from.stretched_to(to.dims())?;
-
         let in_kind = from.data_type() == to.data_type();
         let (bytes, dense) = (to.spec.bytes(), to.layout().is_dense());
-        if to.is_empty() {
+        if stays || to.is_empty() {
             Ok(())
         } else if in_kind
             && dense
@@ -82,7 +83,7 @@ impl Route {
     }
 
     /// `cudnnTransformTensor` is fast on whole rows and on transposes, and ten times as slow as
-    /// `cudnnAddTensor` on most else. But that one cannot convert.
+    /// a sum on most else. But a sum cannot convert.
     fn transform_collapsed(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
         let transposes = matches!(from.layout().strides(), [1, _] | [_, 1, _]);
         let rows = |slot: Slot| {
@@ -96,7 +97,7 @@ impl Route {
             transform(self)
         } else if from.data_type() == to.data_type() {
             self.first_of(&[
-                &|route| route.add_exactly(from.with_rank(4)?, to.with_rank(4)?, factors),
+                &|route| route.transform_by_adding(from.with_rank(4)?, to.with_rank(4)?, factors),
                 &transform,
             ])
         } else {
@@ -141,8 +142,8 @@ impl Route {
         })
     }
 
-    /// That call adds zero to what it copies, which loses the sign of -0. Taking zero away keeps it.
-    fn add_exactly(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
+    /// For collapsed slots of one type and the same dims.
+    fn transform_by_adding(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
         if factors != Factors::REPLACE {
             return self.add(from, to, factors);
         }
@@ -153,7 +154,7 @@ impl Route {
             self.zero(zero)?;
             self.add(zero, to, factors)?;
         }
-        self.add(from, to, Factors::Fixed(Blend::new(1.0, -1.0)))
+        self.copy_over_zeros(from, to)
     }
 
     /// `cudnnAddTensor`, for slots of one type, of which `from` stretches to `to`.
@@ -172,22 +173,21 @@ impl Route {
     }
 
     fn broadcast(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
-        let add = |route: &mut Self| route.add_exactly(from, to, factors);
-        // That call knows only the patterns of a bias; op-tensor broadcasts in any way.
-        let add_to_zeros = |route: &mut Self| {
-            let (source, sum) = (
-                route.scratch(to.data_type(), to.layout().like(from.dims())?)?,
-                route.scratch_like(to)?,
-            );
-            route.copy(from, source)?;
-            route.zero(sum)?;
-            route.combine(TensorOp::Add, sum, source, sum)?;
-            route.transform(sum, to, factors)
+        let (data_type, copies) = (to.data_type(), factors == Factors::REPLACE);
+        let over_zeros = |route: &mut Self| {
+            route.stage(Format::RowMajor, &|stage| {
+                let source = stage
+                    .input_as(from, TensorSpec::of(data_type, to.layout().like(from.dims())?))?;
+                let direct = copies && to.layout().is_dense();
+                let whole = if direct { to } else { stage.scratch_like(to)? };
+                stage.zero(whole)?;
+                stage.copy_over_zeros(source, whole)?;
+                if direct { Ok(()) } else { stage.transform(whole, to, factors) }
+            })
         };
-        match from.data_type() == to.data_type() {
-            true => self.first_of(&[&add, &add_to_zeros]),
-            false => self.scope(add_to_zeros),
-        }
+        // That call knows only the patterns of a bias, and does not copy -0.
+        let adds = from.data_type() == data_type && !(copies && data_type.is_float());
+        self.prefer(adds, &|route| route.add(from, to, factors), &over_zeros)
     }
 
     pub fn zero(&mut self, slot: Slot) -> Result<()> {

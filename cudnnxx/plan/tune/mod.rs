@@ -128,16 +128,17 @@ impl Tuner<'_, '_> {
         Ok(())
     }
 
-    /// Turns the best engine's knobs. If the host holds that one back, no setting of its own will
-    /// help, but one may speed up the engine that costs the host least.
+    /// Turns the best engine's knobs. If the host nearly holds that one back, its settings can
+    /// gain little, but one may speed up the engine that costs the host least.
     fn turn_knobs(&mut self) -> Result<()> {
         let lightest = self
             .agreeing()
             .filter(|trial| trial.time.host.is_some())
             .min_by_key(|trial| trial.time.host);
-        let chosen = self
-            .best(None)
-            .and_then(|best| if best.time.is_bound_by_the_host() { lightest } else { Some(best) });
+        let held_back =
+            |best: &Trial| best.time.host.is_some_and(|host| host * 4 >= best.time.gpu * 3);
+        let chosen =
+            self.best(None).and_then(|best| if held_back(best) { lightest } else { Some(best) });
         let Some(engine) = chosen.map(|trial| trial.built.engine.clone()) else { return Ok(()) };
         let mut knobs = self.search.knob_ranges(engine.index)?;
         knobs.sort_by_key(|(_, values)| values.len());
