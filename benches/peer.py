@@ -69,14 +69,16 @@ def compiled(batch: int) -> None:
 
 
 @torch.no_grad()
-def start() -> None:
+def start(tuned: bool) -> None:
+    torch.backends.cudnn.benchmark = tuned
     model, images = network(), pattern([1, 3, 224, 224], 1, nhwc=True)
     torch.cuda.synchronize()
     began = time.perf_counter()
     logits = model(images)
     torch.cuda.synchronize()
     time_taken = (time.perf_counter() - began) * 1e6
-    report("start/resnet50", "pytorch", time_taken, checksum=checksum(logits))
+    name = "pytorch-tuned" if tuned else "pytorch"
+    report("start/resnet50", name, time_taken, checksum=checksum(logits))
 
 
 def call() -> None:
@@ -112,7 +114,8 @@ def attention() -> None:
 CASES = {
     "weights": weights,
     "resnet50": resnet50,
-    "start/resnet50": start,
+    "start/resnet50": functools.partial(start, False),
+    "start/resnet50:tuned": functools.partial(start, True),
     "call": call,
     "attention": attention,
     "wide": operations.wide,

@@ -88,7 +88,8 @@ class Run:
         elif "convs53" in cases:
             print("nvidia-cudnn-frontend is not installed, so it is left out", file=sys.stderr)
         if "start" in cases:
-            self.step([*self.pytorch, "start/resnet50"], CUDA_CACHE_DISABLE="1")
+            for case in ("start/resnet50", "start/resnet50:tuned"):
+                self.step([*self.pytorch, case], CUDA_CACHE_DISABLE="1")
             for case in (
                 "resnet50:cudnnxx-cold",
                 "resnet50:fill",

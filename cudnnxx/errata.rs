@@ -28,6 +28,8 @@ pub(crate) enum Erratum {
     ProductOfNonZeros,
     /// With room for fewer labels than fill a warp, CTC overruns its shared memory.
     CtcOfShortLabels,
+    /// Ragged attention's gradients are wrong for a head size over 192 and a value size of 72 to 128.
+    RaggedGradientsOfWideKeys,
     /// Destroying a handle leaks about 80 kB of host memory.
     LeakingHandles,
 }
@@ -48,6 +50,7 @@ const ERRATA: &[(Erratum, Range<Version>)] = &[
     (Erratum::FunctionOfEachRow, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::ProductOfNonZeros, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::CtcOfShortLabels, Version::new(9, 0, 0)..UNFIXED),
+    (Erratum::RaggedGradientsOfWideKeys, Version::new(9, 0, 0)..Version::new(9, 25, 1)),
     (Erratum::LeakingHandles, Version::new(9, 0, 0)..UNFIXED),
 ];
 

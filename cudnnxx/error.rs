@@ -70,6 +70,12 @@ pub enum Error {
         /// The status's name and cuDNN's last message.
         message: String,
     },
+    /// NVRTC could not compile a kernel.
+    #[error("NVRTC failed: {log}")]
+    Compile {
+        /// NVRTC's messages.
+        log: String,
+    },
     /// A CUDA driver call failed.
     #[error("{call} failed with code {code}: {message}")]
     Cuda {

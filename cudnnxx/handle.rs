@@ -8,8 +8,8 @@ use cudnn_sys as sys;
 use parking_lot::Mutex;
 
 use crate::cache::KernelCache;
-use crate::cuda::capture::Borrowed;
-use crate::cuda::{Allocation, Device, KeepAlive, Stream};
+use crate::cuda::capture::{Borrowed, keep_for_foreign_graph};
+use crate::cuda::{Allocation, Device, KeepAlive, Stream, foreign_capture};
 use crate::error::report;
 use crate::ffi::cudnn;
 use crate::operand::{Lender, Operand};
@@ -71,6 +71,7 @@ impl Handle {
             return Err(Error::NoDevice { reason });
         }
         let _context = stream.enter()?;
+        foreign_capture::refuse(stream, "creating a handle")?;
         let workspace = Mutex::new(Allocation::new(stream, 0)?);
         let raw = handle_pool::take(stream)?;
         let inner = Inner { stream: stream.clone(), raw, workspace, kernels: KernelCache::new() };
@@ -131,6 +132,7 @@ impl Handle {
         workspace: usize,
         work: &dyn Fn(Call) -> Result<()>,
     ) -> Result<()> {
+        foreign_capture::refuse(self.stream(), "planning")?;
         let (memory, stream) = (Allocation::new(self.stream(), workspace)?, self.stream().as_raw());
         self.with_raw(|handle| {
             work(Call {
@@ -186,6 +188,16 @@ impl Handle {
                     cudnn!(cudnnSetStream(*raw, stream.as_raw())).and(result)
                 },
             );
+        }
+
+        if foreign_capture::is_active(stream)? {
+            // The graph may run beside later launches, so it gets a workspace of its own.
+            let memory = Allocation::new(stream, launch.workspace)?;
+            let address = memory.address();
+            let holder = Arc::new((self.clone(), memory, launch.holder.map(KeepAlive::keep_alive)));
+            let touches = launch.operands.iter().map(Operand::touch);
+            keep_for_foreign_graph(stream, touches, Some(holder))?;
+            return work(call(stream.as_raw(), address));
         }
 
         if workspace.bytes() < launch.workspace {

@@ -35,6 +35,14 @@
 //! dnn.conv(&Convolution::new(), &x, w, &mut x)
 //! # }
 //! ```
+//!
+//! A setting gives a new value, and the compiler warns if that is dropped:
+//!
+//! ```compile_fail
+//! #![deny(unused_must_use)]
+//! let conv = cudnnxx::Convolution::new();
+//! conv.padding([1, 1]);
+//! ```
 
 // From the ground up: a module imports only from the groups above its own.
 mod error;
@@ -49,6 +57,7 @@ mod errata;
 mod exit;
 mod ffi;
 pub mod log;
+mod nvrtc;
 mod version;
 
 pub mod cuda;
@@ -68,6 +77,7 @@ pub mod graph;
 pub mod plan;
 
 pub mod ops;
+mod own_work;
 mod replay;
 
 pub mod interop;
@@ -81,7 +91,9 @@ pub use error::{Error, Result};
 pub use graph::Graph;
 pub use handle::Handle;
 pub use layout::{Format, Layout, MAX_RANK};
+pub use nvrtc::check_compiler;
 pub use ops::{Cudnn, Epilogue};
+pub use own_work::OwnWork;
 pub use params::{Activation, Attention, Blend, Convolution, Norm, Pooling};
 pub use plan::{Options, Plan};
 pub use replay::Replay;

@@ -14,8 +14,11 @@ impl Cudnn {
     ///
     /// Launches that share no written memory become parallel branches. Buffers that `body`
     /// allocates are made anew by each replay, in memory that the replay keeps and reuses once they
-    /// are dropped; those made from host data are constants. Copies from or to the host, events and other streams
-    /// are errors inside `body`: refill the inputs between replays instead.
+    /// are dropped; those made from host data are constants. Copies from or to the host, events and
+    /// other streams are errors inside `body`: refill the inputs between replays instead.
+    ///
+    /// Your own kernels join through [`own_work`](crate::Handle::own_work). Anything else that is
+    /// queued on the stream meanwhile does not run, and makes the recording fail.
     ///
     /// ```no_run
     /// # use cudnnxx::*;
@@ -33,8 +36,11 @@ impl Cudnn {
     ) -> Result<Replay, E> {
         let mut outcome = Ok(());
         let captured = capture::record(self.stream(), || outcome = body(self));
-        outcome?;
-        Ok(Replay(captured?))
+        match captured {
+            // Work that has not joined often fails in `body` too, with a vaguer error.
+            Err(error @ Error::Invalid { .. }) => Err(error.into()),
+            captured => outcome.and_then(|()| Ok(Replay(captured?))),
+        }
     }
 
     /// Runs `body`. Inside [`record`](Self::record), the buffers that it allocates reuse no memory

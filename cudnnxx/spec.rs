@@ -9,6 +9,7 @@ pub(crate) const FULL_ALIGNMENT: usize = 16;
 
 /// A tensor without its memory: the element type, the layout and the alignment of its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct TensorSpec {
     pub(crate) data_type: DataType,
     pub(crate) layout: Layout,

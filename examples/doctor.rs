@@ -19,7 +19,8 @@ fn library() -> Result<()> {
         Version::loaded()?
     );
     installation.files().iter().for_each(|file| say!("  {}", file.display()));
-    Ok(installation.nvrtc().map_err(Clone::clone)?)
+    say!("NVRTC compiles a kernel, to {} bytes.", cudnnxx::check_compiler((8, 0))?);
+    Ok(())
 }
 
 fn gpus() -> Result<()> {

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
-use cudnnxx::{Cudnn, Layout, Tensor, f16};
+use cudnnxx::{Cudnn, Layout, Options, Tensor, f16};
 use serde_json::json;
 
 use crate::checkpoint::{Checkpoint, Layer};
-use crate::measure::{TUNING, checked, checksum, pattern, period, report, time, tuned, untuned};
+use crate::measure::{TUNING, checked, checksum, pattern, period, report, time, untuned};
 use crate::model::ResNet;
 
 pub fn read(folder: &Path) -> Result<ResNet<Layer>> {
@@ -23,8 +23,9 @@ pub fn tensors(dnn: &Cudnn, model: &ResNet, batch: usize) -> Result<[Tensor<f16>
 }
 
 pub fn run(folder: &Path) -> Result<()> {
-    let dnn = &tuned()?;
-    let (model, plain) = (read(folder)?.upload(dnn)?, &dnn.with_options(untuned()));
+    let dnn = &Cudnn::new(0)?;
+    let model = read(folder)?.upload(dnn)?;
+    let tuned = dnn.with_options(untuned().tuning(TUNING));
     for batch in [1, 32, 128] {
         let ([images, mut logits], case) =
             (tensors(dnn, &model, batch)?, &format!("resnet50/b{batch}"));
@@ -44,8 +45,8 @@ pub fn run(folder: &Path) -> Result<()> {
             time(dnn, || model.forward(dnn, &images, &mut logits))?,
             &logits,
         )?;
-        let replay = plain.record(|dnn| model.forward(dnn, &images, &mut logits))?;
-        checked(dnn, case, "cudnnxx-untuned", time(dnn, || replay.replay())?, &logits)?;
+        let replay = tuned.record(|dnn| model.forward(dnn, &images, &mut logits))?;
+        checked(dnn, case, "cudnnxx-tuned", time(dnn, || replay.replay())?, &logits)?;
     }
     Ok(())
 }
@@ -56,7 +57,7 @@ pub fn start(folder: &Path, name: &str) -> Result<()> {
     let (weights, layout) = (read(folder)?, Layout::nhwc([1, 3, 224, 224])?);
     let pixels: Vec<_> = period(1).cycle().take(layout.len()).map(f16::from_f64).collect();
     let options = if name == "cudnnxx-cold" {
-        untuned()
+        Options::new()
     } else {
         untuned().tuning(TUNING).plan_store(folder.join("plans"))
     };

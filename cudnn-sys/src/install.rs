@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use crate::library::Library;
-use crate::{CUDNN_STATUS_SUCCESS, Functions, cudnnStatus_t, search};
+use crate::{CUDNN_STATUS_SUCCESS, Functions, cublas, cudnnStatus_t, nvrtc, search};
 
 /// Every part after `graph`, each after those that it depends on, and whether all 9.x have it.
 const PARTS: [(&str, bool); 8] = [
@@ -71,7 +71,8 @@ pub struct Installation {
     version: usize,
     cuda_major: usize,
     files: Vec<PathBuf>,
-    nvrtc: Result<(), LoadError>,
+    cublas: cublas::Functions,
+    nvrtc: Result<nvrtc::Functions, LoadError>,
 }
 
 impl Installation {
@@ -90,14 +91,25 @@ impl Installation {
         self.cuda_major
     }
 
-    /// Every file that was loaded: cuDNN's parts, cuBLASLt and, if present, NVRTC.
+    /// Every file that was loaded: cuDNN's parts, cuBLASLt and, if present, NVRTC's two.
     pub fn files(&self) -> &[PathBuf] {
         &self.files
     }
 
     /// Whether NVRTC was found. Without it most versions offer no run-time compiled engines.
     pub fn nvrtc(&self) -> Result<(), &LoadError> {
-        self.nvrtc.as_ref().copied()
+        self.compiler().map(drop)
+    }
+
+    /// NVRTC's functions, or why it could not be loaded.
+    pub fn compiler(&self) -> Result<&nvrtc::Functions, &LoadError> {
+        self.nvrtc.as_ref()
+    }
+
+    /// cuBLASLt's functions.
+    #[inline]
+    pub fn cublas(&self) -> &cublas::Functions {
+        &self.cublas
     }
 }
 
@@ -217,8 +229,10 @@ fn load(directory: PathBuf) -> Result<Installation, LoadError> {
     };
     let (version, cuda_major) = (query("cudnnGetVersion")?, query("cudnnGetCudartVersion")? / 1000);
 
-    loader.dependency("cublasLt", cuda_major, "cublasLtCreate", "nvidia-cublas")?;
-    let nvrtc = loader.dependency("nvrtc", cuda_major, "nvrtcVersion", "nvidia-cuda-nvrtc");
+    let cublas = loader.dependency("cublasLt", cuda_major, "cublasLtCreate", "nvidia-cublas")?;
+    // SAFETY: this file is cuBLASLt.
+    let cublas = unsafe { cublas::Functions::resolve(&cublas) };
+    let nvrtc = loader.nvrtc(cuda_major);
     for (part, always) in PARTS {
         let stem = format!("cudnn_{part}");
         if always || loader.directory.join(file_name(&stem, 9)).exists() {
@@ -229,7 +243,7 @@ fn load(directory: PathBuf) -> Result<Installation, LoadError> {
     // SAFETY: this file is cuDNN 9's main library.
     let functions = unsafe { Functions::resolve(&loader.part("cudnn")?) };
     let Loader { directory, files } = loader;
-    Ok(Installation { functions, directory, version, cuda_major, files, nvrtc })
+    Ok(Installation { functions, directory, version, cuda_major, files, cublas, nvrtc })
 }
 
 struct Loader {
@@ -269,6 +283,27 @@ impl Loader {
         LoadError::Incomplete { directory: self.directory.clone(), file, cause, cure }
     }
 
+    /// NVRTC opens its builtins by name when it first compiles, and its wheel has no run path to
+    /// find them by. So they are loaded here, from beside it.
+    fn nvrtc(&mut self, cuda_major: usize) -> Result<nvrtc::Functions, LoadError> {
+        const WHEEL: &str = "nvidia-cuda-nvrtc";
+        let library = self.dependency("nvrtc", cuda_major, "nvrtcVersion", WHEEL)?;
+        // SAFETY: this file is NVRTC.
+        let functions = unsafe { nvrtc::Functions::resolve(&library) };
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the pointers are to locals. A failure leaves a version that no file has.
+        let _ = unsafe { functions.nvrtcVersion(&mut major, &mut minor) };
+        let file = match cfg!(windows) {
+            true => format!("nvrtc-builtins64_{major}{minor}.dll"),
+            false => format!("libnvrtc-builtins.so.{major}.{minor}"),
+        };
+        let beside = library.file_of("nvrtcVersion").map(|path| path.with_file_name(&file));
+        let path = beside.filter(|path| path.exists()).unwrap_or_else(|| file.clone().into());
+        Library::open(&path).map_err(|cause| self.lacking(file, cause, WHEEL, cuda_major))?;
+        self.files.push(path);
+        Ok(functions)
+    }
+
     /// Loads a CUDA library: the process's own copy, else the one nearest to cuDNN, else the
     /// system loader's.
     fn dependency(
@@ -277,7 +312,7 @@ impl Loader {
         cuda_major: usize,
         symbol: &str,
         wheel: &str,
-    ) -> Result<(), LoadError> {
+    ) -> Result<Library, LoadError> {
         let file = file_name(stem, cuda_major);
         let site = self.directory.ancestors().nth(3).filter(|site| site.join("nvidia").is_dir());
         let nearest = [Some(self.directory.as_path()), site]
@@ -290,15 +325,18 @@ impl Loader {
             .find(|path| path.exists());
         let library = Library::already_loaded(&file)
             .map_or_else(|| Library::open(nearest.unwrap_or_else(|| file.clone().into())), Ok)
-            .map_err(|cause| {
-                let suffix = if cuda_major == 12 { "-cu12" } else { "" };
-                let cure = format!(
-                    "Install the CUDA {cuda_major} toolkit and set CUDA_HOME, or run \
-                     `pip install '{wheel}{suffix}=={cuda_major}.*'` in cuDNN's environment"
-                );
-                self.incomplete(file.clone(), cause, cure)
-            })?;
+            .map_err(|cause| self.lacking(file.clone(), cause, wheel, cuda_major))?;
         self.files.push(library.file_of(symbol).unwrap_or_else(|| file.into()));
-        Ok(())
+        Ok(library)
+    }
+
+    /// The error for a CUDA library that the package `wheel` has.
+    fn lacking(&self, file: String, cause: String, wheel: &str, cuda_major: usize) -> LoadError {
+        let suffix = if cuda_major == 12 { "-cu12" } else { "" };
+        let cure = format!(
+            "Install the CUDA {cuda_major} toolkit and set CUDA_HOME, or run \
+             `pip install '{wheel}{suffix}=={cuda_major}.*'` in cuDNN's environment"
+        );
+        self.incomplete(file, cause, cure)
     }
 }

@@ -1,4 +1,5 @@
-//! Raw bindings to NVIDIA cuDNN 9, and to the CUDA driver calls that `cudnnxx` needs.
+//! Raw bindings to NVIDIA cuDNN 9, and to the calls of the CUDA driver, cuBLASLt and NVRTC that
+//! `cudnnxx` needs.
 //!
 //! Functions are methods of a table that is filled when the library loads. C enums are integer
 //! newtypes, because a newer library returns values that these bindings have never seen.
@@ -52,4 +53,18 @@ pub mod cuda {
         });
         loaded.as_ref().map_err(Clone::clone)
     }
+}
+
+/// cuBLASLt, which [`Installation::cublas`] gives.
+#[allow(missing_docs, nonstandard_style, clippy::missing_safety_doc, clippy::too_many_arguments)]
+pub mod cublas {
+    use crate::cuda::CUstream_st;
+
+    include!("generated/cublas.rs");
+}
+
+/// NVRTC, which [`Installation::compiler`] gives.
+#[allow(missing_docs, nonstandard_style, clippy::missing_safety_doc)]
+pub mod nvrtc {
+    include!("generated/nvrtc.rs");
 }

@@ -1,8 +1,10 @@
 //! Untyped device memory, allocated and freed in stream order.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
-use super::{Event, Stream};
+use super::{Event, Stream, foreign_capture};
 use crate::Result;
 use crate::error::report;
 use crate::ffi::cuda;
@@ -19,7 +21,12 @@ impl Allocation {
     /// The contents are unspecified. With no bytes the address is zero.
     pub fn new(stream: &Stream, bytes: usize) -> Result<Self> {
         let _context = stream.enter()?;
-        let address = if bytes > 0 { stream.device().allocate(stream, bytes)? } else { 0 };
+        foreign_capture::collect();
+        let address = match bytes {
+            0 => 0,
+            _ if foreign_capture::is_active(stream)? => foreign_capture::allocate(stream, bytes)?,
+            _ => stream.device().allocate(stream, bytes)?,
+        };
         Ok(Self { stream: stream.clone(), address, bytes, visitors: Mutex::default() })
     }
 
@@ -57,7 +64,15 @@ impl Allocation {
 
     fn free(&mut self) -> Result<()> {
         let _context = self.stream.device().enter()?;
+        let stream = self.stream.clone();
+        let entered = stream.is_reachable().then(|| stream.enter()).transpose()?;
         let visitors = self.visitors.get_mut();
+        if entered.is_some() && foreign_capture::is_active(&stream)? {
+            // A free would become part of the graph, so it waits until the graph is gone.
+            let visitors = std::mem::take(visitors).into();
+            let later = Self { stream: stream.clone(), visitors, ..*self };
+            return foreign_capture::keep(&stream, Arc::new(later));
+        }
         if let Some(elsewhere) =
             visitors.iter().chain([&self.stream]).find(|user| !user.is_reachable())
         {

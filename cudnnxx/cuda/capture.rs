@@ -5,15 +5,17 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{ptr, slice};
 
 use cudnn_sys::cuda as sys;
 use fixedbitset::FixedBitSet;
 
+use super::raw_graph::{self, RawGraph};
 use super::temporaries::Temporaries;
-use super::{Allocation, KeepAlive, Lease, Owner, Stream};
+use super::watch::Watching;
+use super::{Allocation, KeepAlive, Lease, Owner, Stream, foreign_capture};
 use crate::error::{ensure, report};
 use crate::ffi::cuda;
 use crate::{Error, Result};
@@ -57,6 +59,7 @@ pub(crate) struct Capture {
     id: u64,
     recorded: Stream,
     private: Stream,
+    watching: Watching,
     capturing: bool,
     steps: Vec<Step>,
     /// Each workspace, and the last step to use it.
@@ -103,6 +106,17 @@ pub(crate) fn refuse(stream: &Stream, operation: &'static str) -> Result<()> {
     Ok(())
 }
 
+/// Fails if this thread is recording `stream`, for memory that has no owner.
+#[cfg(feature = "cudarc")]
+#[inline]
+pub(crate) fn refuse_borrowed(stream: &Stream) -> Result<()> {
+    refuse(stream, "record").map_err(|_| borrowed("buffer"))
+}
+
+fn borrowed(name: &str) -> Error {
+    Error::tensor("record", name, "memory that a replay can keep alive", "borrowed memory")
+}
+
 /// Tells this thread's recording, if there is one, from every other.
 pub(crate) fn current() -> Option<u64> {
     Borrowed::take().0.as_ref().map(|capture| capture.id)
@@ -140,8 +154,53 @@ pub(super) fn submit<const N: usize>(
     }
     match Borrowed::take().of(stream)? {
         Some(capture) => capture.step(touches, 0, None, |raw, _| work(raw)),
-        None => work(stream.as_raw()),
+        None => {
+            if foreign_capture::is_active(stream)? {
+                keep_for_foreign_graph(stream, touches, None)?;
+            }
+            work(stream.as_raw())
+        }
     }
+}
+
+/// Gives the graph that a framework is capturing a share in the memory that has an owner.
+pub(crate) fn keep_for_foreign_graph<'a>(
+    stream: &Stream,
+    touches: impl IntoIterator<Item = Touch<'a>>,
+    holder: Option<Owner>,
+) -> Result<()> {
+    let owners = touches.into_iter().filter_map(|touch| touch.owner).map(KeepAlive::keep_alive);
+    foreign_capture::keep(stream, Arc::new(owners.chain(holder).collect::<Vec<_>>()))
+}
+
+/// Runs or records a user's own `work`, which says whether it succeeded.
+pub(crate) fn join<'a>(
+    stream: &Stream,
+    touches: impl Iterator<Item = Touch<'a>>,
+    holder: Owner,
+    work: impl FnOnce(sys::CUstream) -> bool,
+) -> Result<()> {
+    let _context = stream.enter()?;
+    let mut borrowed = Borrowed::take();
+    let Some(capture) = borrowed.of(stream)? else {
+        if foreign_capture::is_active(stream)? {
+            keep_for_foreign_graph(stream, touches, Some(holder))?;
+        }
+        work(stream.as_raw());
+        return Ok(());
+    };
+    let mut succeeded = false;
+    let graph = capture.watching.capture(|raw| succeeded = work(raw))?;
+    if !succeeded || graph.len()? == 0 {
+        return Ok(());
+    }
+    // Such steps may share state that was not declared, so they all claim address zero.
+    let shared = Arc::new(());
+    let in_turn = Touch { name: "", bytes: 0..1, writes: true, owner: Some(&shared) };
+    let mut touches: Vec<_> = touches.collect();
+    touches.push(in_turn);
+    // SAFETY: a step's stream is being captured.
+    capture.step(touches, 0, Some(holder), |raw, _| unsafe { graph.append_to(raw) })
 }
 
 /// Captures what `body` queues on `stream` from this thread.
@@ -167,16 +226,17 @@ impl Capture {
     fn begin(stream: &Stream) -> Result<Self> {
         let _context = stream.enter()?;
         let private = Stream::new(stream.device())?;
-        // SAFETY: the stream is live, and nothing else knows it.
-        unsafe {
-            cuda!(cuStreamBeginCapture_v2(private.as_raw(), sys::CU_STREAM_CAPTURE_MODE_RELAXED))
-        }?;
+        foreign_capture::refuse(stream, "record")?;
+        let watching = Watching::new(stream)?;
+        // SAFETY: the stream is live.
+        unsafe { raw_graph::begin(private.as_raw()) }?;
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Ok(Self {
             id: NEXT.fetch_add(1, Ordering::Relaxed),
             temporaries: Temporaries::default(),
             recorded: stream.clone(),
             private,
+            watching,
             capturing: true,
             steps: Vec::new(),
             workspaces: Vec::new(),
@@ -198,14 +258,7 @@ impl Capture {
         ensure!(index < MAX_STEPS, "record", "a replay holds at most {MAX_STEPS} launches");
         let mut step = Step { touches: Vec::new(), ends: Vec::new(), lineage: FixedBitSet::new() };
         for touch in touches.into_iter().filter(|touch| !touch.bytes.is_empty()) {
-            let owner = touch.owner.ok_or_else(|| {
-                Error::tensor(
-                    "record",
-                    touch.name,
-                    "memory that a replay can keep alive",
-                    "borrowed memory",
-                )
-            })?;
+            let owner = touch.owner.ok_or_else(|| borrowed(touch.name))?;
             if !self.temporaries.note_use(touch.name, touch.bytes.start, touch.writes)? {
                 self.owners.push(owner.keep_alive());
             }
@@ -223,7 +276,7 @@ impl Capture {
         let workspace = self.workspace(workspace, &step.lineage)?;
         step.lineage.grow_and_insert(index);
         let raw = self.private.as_raw();
-        let ends = self.capture_after(&mut after, || work(raw, workspace));
+        let ends = self.capture_after(after, || work(raw, workspace));
         step.ends = ends.inspect_err(|error| self.failure = Some(error.clone()))?;
         self.steps.push(step);
         Ok(())
@@ -250,25 +303,14 @@ impl Capture {
     /// Captures `work` to run after the nodes `after`, and gives the nodes that end it.
     fn capture_after(
         &self,
-        after: &mut Vec<sys::CUgraphNode>,
+        after: Vec<sys::CUgraphNode>,
         work: impl FnOnce() -> Result<()>,
     ) -> Result<Vec<sys::CUgraphNode>> {
-        // A step that launched nothing ends in its predecessors' nodes, so these can repeat.
-        after.sort_unstable();
-        after.dedup();
-        let (raw, set) = (self.private.as_raw(), sys::CU_STREAM_SET_CAPTURE_DEPENDENCIES.0);
-        // SAFETY: the nodes are of the graph being captured.
+        // SAFETY: the stream is being captured, and the nodes are of its graph.
         unsafe {
-            cuda!(cuStreamUpdateCaptureDependencies(raw, after.as_mut_ptr(), after.len(), set))
-        }?;
-        work()?;
-        let (mut status, mut ends, mut count) =
-            (sys::CU_STREAM_CAPTURE_STATUS_NONE, ptr::null(), 0);
-        let (id, graph) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the pointers are to locals, and the array is valid until the next stream call.
-        unsafe {
-            cuda!(cuStreamGetCaptureInfo_v2(raw, &mut status, id, graph, &mut ends, &mut count))?;
-            Ok(if count == 0 { Vec::new() } else { slice::from_raw_parts(ends, count).to_vec() })
+            raw_graph::follow(self.private.as_raw(), after)?;
+            work()?;
+            Ok(raw_graph::position(self.private.as_raw())?.1)
         }
     }
 
@@ -277,19 +319,16 @@ impl Capture {
         self.capturing = false;
         let _context = self.private.enter()?;
         // The driver wants every branch joined to the stream, and the real stream will wait anyway.
-        let mut ends = self.steps.iter().flat_map(|step| step.ends.clone()).collect();
-        let joined = self.capture_after(&mut ends, || Ok(()));
-        let mut graph = ptr::null_mut();
-        // SAFETY: the stream is capturing, and the graph that it yields is ours.
-        unsafe {
-            cuda!(cuStreamEndCapture(self.private.as_raw(), &mut graph))?;
-            let result = joined.and_then(|_| using(graph));
-            cuda!(cuGraphDestroy(graph)).and(result)
-        }
+        let ends = self.steps.iter().flat_map(|step| step.ends.clone()).collect();
+        let joined = self.capture_after(ends, || Ok(()));
+        // SAFETY: `begin` started this capture.
+        let graph = unsafe { RawGraph::end(self.private.as_raw()) }?;
+        joined.and_then(|_| using(graph.0))
     }
 
     fn finish(mut self) -> Result<Captured> {
         self.failure.take().map_or(Ok(()), Err)?;
+        self.watching.expect_no_strays()?;
         let mut executable = ptr::null_mut();
         // SAFETY: the graph is live, and the pointer is to a local.
         self.end(|graph| unsafe { cuda!(cuGraphInstantiateWithFlags(&mut executable, graph, 0)) })?;
@@ -348,6 +387,7 @@ impl Captured {
     pub fn launch(&self) -> Result<()> {
         refuse(&self.stream, "replay")?;
         let _context = self.stream.enter()?;
+        foreign_capture::refuse(&self.stream, "replay")?;
         // SAFETY: all that the graph touches is owned here, and was lent for this stream.
         unsafe { cuda!(cuGraphLaunch(*self.executable.lock(), self.stream.as_raw())) }
     }

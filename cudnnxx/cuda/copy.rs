@@ -1,7 +1,7 @@
 //! Copies and fills, for any device memory.
 
 use super::capture::{self, Touch};
-use super::{Memory, MemoryMut, Stream};
+use super::{Memory, MemoryMut, Stream, foreign_capture};
 use crate::error::ensure;
 use crate::ffi::cuda;
 use crate::{Element, Result};
@@ -17,6 +17,7 @@ pub(super) unsafe fn start_write<T: Element>(
 ) -> Result<()> {
     expect_len(memory.len(), host.len())?;
     let _context = stream.enter()?;
+    foreign_capture::refuse(stream, "copy from the host")?;
     let lease = memory.lend_mut(stream)?;
     // SAFETY: both sides hold `host.len()` elements, and the caller keeps the host's alive.
     unsafe {
@@ -43,6 +44,7 @@ pub(super) unsafe fn start_read<T: Element>(
     let (len, end) = (memory.len(), offset.saturating_add(host.len()));
     ensure!(end <= len, "copy", "the buffer has {len} elements, not {end}");
     let _context = stream.enter()?;
+    foreign_capture::refuse(stream, "copy to the host")?;
     let lease = memory.lend(stream)?;
     let source = lease.address + (offset * size_of::<T>()) as u64;
     // SAFETY: both sides hold the range, any bits are a `T`, and the caller keeps the host's alive.

@@ -31,6 +31,7 @@ impl Event {
     /// Marks the stream itself, even while its launches are being recorded.
     pub(super) fn record_now(stream: &Stream) -> Result<Self> {
         let _context = stream.enter()?;
+        super::foreign_capture::refuse(stream, "event")?;
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is to a local, and the stream is live.
         unsafe {

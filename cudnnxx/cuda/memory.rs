@@ -41,11 +41,13 @@ impl<'a> Lease<'a> {
     /// Says that the memory stays valid while a clone of `owner` lives. Only such memory can be
     /// part of a replay.
     #[inline]
+    #[must_use]
     pub fn owned_by<T: Send + Sync + 'static>(self, owner: &'a Arc<T>) -> Self {
         Self { owner: Some(owner), ..self }
     }
 
     /// Holds a lock or an event recorder until the launch is queued.
+    #[must_use]
     pub fn guarded_by(self, guard: impl Sized + 'a) -> Self {
         Self { _guard: Some(Box::new(guard)), ..self }
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-use super::{DeviceBuffer, Lease, Memory, MemoryMut, Stream, capture};
+use super::{DeviceBuffer, Lease, Memory, MemoryMut, Stream, capture, foreign_capture};
 use crate::{Element, Result};
 
 /// What a [`MirroredVec`] can hold: any [`Element`], or `bool`.
@@ -117,6 +117,7 @@ impl<T: Mirrored> MirroredVec<T> {
 
     fn device(&self) -> Result<&DeviceBuffer<T::OnDevice>> {
         capture::refuse(&self.stream, OPERATION)?;
+        foreign_capture::refuse(&self.stream, OPERATION)?;
         if let Some(device) = self.device.get() {
             return Ok(device);
         }

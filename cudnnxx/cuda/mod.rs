@@ -21,12 +21,15 @@ mod copy;
 mod device;
 mod event;
 mod foreign;
+pub(crate) mod foreign_capture;
 mod frozen;
 mod memory;
 mod mirrored;
 mod pinned;
+pub(crate) mod raw_graph;
 mod stream;
 mod temporaries;
+mod watch;
 
 pub(crate) use allocation::Allocation;
 pub use buffer::DeviceBuffer;

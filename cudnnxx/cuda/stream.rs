@@ -7,7 +7,8 @@ use std::{fmt, ptr};
 use cudnn_sys::cuda as sys;
 
 use super::device::ContextGuard;
-use super::{Device, Event, Owner};
+use super::watch::{Using, Watch};
+use super::{Device, Event, Owner, foreign_capture};
 use crate::error::{ensure, report};
 use crate::ffi::cuda;
 use crate::{Error, Result};
@@ -26,6 +27,13 @@ struct Inner {
     thread: Option<ThreadId>,
     /// Whoever destroys a foreign stream. Our own has none.
     owner: Option<Owner>,
+    watch: Arc<Watch>,
+}
+
+/// While it lives, the context is current and this crate may queue work on the stream.
+pub(crate) struct Entered<'s> {
+    _using: Using<'s>,
+    _context: ContextGuard,
 }
 
 // SAFETY: the driver's streams may be used from any thread; `enter` guards the per-thread one.
@@ -58,26 +66,36 @@ impl Stream {
     ///
     /// # Safety
     /// `raw` is a stream, and stays one until `owner` is dropped. If the framework captures it
-    /// into a CUDA graph, every buffer, plan and handle used meanwhile outlives that graph, and
-    /// the handle's workspace does not grow.
+    /// into a CUDA graph, borrowed memory that is used meanwhile outlives that graph.
     pub unsafe fn from_raw(
         device: &Device,
         raw: sys::CUstream,
         owner: impl Send + Sync + 'static,
     ) -> Result<Self> {
         let raw = if raw.is_null() { LEGACY } else { raw };
-        let _context = device.enter()?;
+        let stream = Self::wrap(device, raw, Some(Arc::new(owner)));
         let mut context = ptr::null_mut();
         // SAFETY: the caller vouches for the stream.
-        unsafe { cuda!(cuStreamGetCtx(raw, &mut context)) }?;
+        stream.enter().and_then(|_context| unsafe { cuda!(cuStreamGetCtx(raw, &mut context)) })?;
         let primary = context == device.raw_context();
         ensure!(primary, "stream", "it is not in the primary context of {device:?}");
-        Ok(Self::wrap(device, raw, Some(Arc::new(owner))))
+        Ok(stream)
     }
 
     fn wrap(device: &Device, raw: sys::CUstream, owner: Option<Owner>) -> Self {
         let thread = (raw == PER_THREAD).then(|| thread::current().id());
-        Self(Arc::new(Inner { device: *device, raw, thread, owner }))
+        let watch = Watch::of((device.ordinal(), raw.addr(), thread));
+        Self(Arc::new(Inner { device: *device, raw, thread, owner, watch }))
+    }
+
+    #[inline]
+    pub(super) fn watch(&self) -> &Watch {
+        &self.0.watch
+    }
+
+    #[inline]
+    pub(super) fn is_legacy(&self) -> bool {
+        self.0.raw == LEGACY
     }
 
     /// The GPU that the stream feeds.
@@ -95,8 +113,11 @@ impl Stream {
     /// Blocks until all queued work is done.
     pub fn synchronize(&self) -> Result<()> {
         let _context = self.enter()?;
+        foreign_capture::refuse(self, "synchronize")?;
         // SAFETY: the stream is live.
-        unsafe { cuda!(cuStreamSynchronize(self.as_raw())) }
+        unsafe { cuda!(cuStreamSynchronize(self.as_raw())) }?;
+        foreign_capture::collect();
+        Ok(())
     }
 
     /// Like `synchronize`, from any thread. From the wrong one it waits for the whole device.
@@ -118,15 +139,17 @@ impl Stream {
     /// Holds back work queued from now on until `event` has happened. Does not block.
     pub fn wait(&self, event: &Event) -> Result<()> {
         let _context = self.enter()?;
+        foreign_capture::refuse(self, "waiting for an event")?;
         // SAFETY: the stream and the event are live.
         unsafe { cuda!(cuStreamWaitEvent(self.as_raw(), event.as_raw(), 0)) }
     }
 
     /// Makes the context current, after checking that this thread can reach the stream.
     #[inline]
-    pub(crate) fn enter(&self) -> Result<ContextGuard> {
+    pub(crate) fn enter(&self) -> Result<Entered<'_>> {
         ensure!(self.is_reachable(), "stream", "{self:?} cannot be used from another thread");
-        self.device().enter()
+        let context = self.device().enter()?;
+        Ok(Entered { _using: Using::new(self)?, _context: context })
     }
 
     #[inline]

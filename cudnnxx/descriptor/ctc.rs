@@ -42,15 +42,23 @@ impl RawCtc {
     }
 }
 
-/// A batch's labels and lengths on the device, known to be in range and to have an alignment.
+/// A batch's labels and lengths on the device, known to be in range.
 #[derive(Debug)]
 pub struct CtcTargets {
     labels: Tensor<i32>,
     label_lengths: Tensor<i32>,
     input_lengths: Tensor<i32>,
     shape: Shape,
-    /// The number and the steps of each sequence that has no labels.
-    unlabelled: Vec<(usize, usize)>,
+    /// The sequences that cuDNN gets wrong, by their numbers. It is told that they have no labels.
+    exceptions: Vec<(usize, Exception)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Exception {
+    /// It has no labels, and so many steps.
+    Unlabelled(usize),
+    /// It has too few steps for its labels.
+    Impossible,
 }
 
 /// What the logits must have room for.
@@ -64,20 +72,23 @@ struct Shape {
 impl CtcTargets {
     /// For each sequence, its labels (at most 255, each from 1 to `classes - 1`; 0 is the blank)
     /// and how many steps of the logits it has. Blocks.
+    ///
+    /// A sequence with too few steps for its labels has an infinite loss and a zero gradient.
     pub fn new(
         stream: &impl AsRef<Stream>,
         classes: usize,
         labels: &[impl AsRef<[usize]>],
         input_lengths: &[usize],
     ) -> Result<Self> {
-        let labels: Vec<&[usize]> = labels.iter().map(AsRef::as_ref).collect();
+        let mut exceptions = Vec::new();
+        let mut labels: Vec<&[usize]> = labels.iter().map(AsRef::as_ref).collect();
         let (count, lengths) = (labels.len(), input_lengths.len());
         ensure!(
             count == lengths,
             OPERATION,
             "there are {count} sequences of labels, but {lengths} lengths"
         );
-        for (number, (labels, &steps)) in labels.iter().zip(input_lengths).enumerate() {
+        for (number, (labels, &steps)) in labels.iter_mut().zip(input_lengths).enumerate() {
             let count = labels.len();
             ensure!(
                 count <= MAX_LABELS,
@@ -91,13 +102,12 @@ impl CtcTargets {
                 return Err(Error::invalid(OPERATION, reason));
             }
             // A blank must part equal neighbours.
-            let needed =
-                (count + labels.windows(2).filter(|pair| pair[0] == pair[1]).count()).max(1);
-            ensure!(
-                steps >= needed,
-                OPERATION,
-                "sequence {number} needs {needed} steps for its labels, but has {steps}"
-            );
+            if steps < count + labels.windows(2).filter(|pair| pair[0] == pair[1]).count() {
+                exceptions.push((number, Exception::Impossible));
+                *labels = &[];
+            } else if count == 0 {
+                exceptions.push((number, Exception::Unlabelled(steps)));
+            }
         }
         let upload = |numbers: &[usize]| {
             Tensor::from_host(
@@ -112,13 +122,10 @@ impl CtcTargets {
             // One more keeps the pointer from being null when there are no labels.
             labels: upload(&[labels.concat(), vec![0]].concat())?,
             label_lengths: upload(&label_lengths)?,
-            input_lengths: upload(input_lengths)?,
-            unlabelled: input_lengths
-                .iter()
-                .copied()
-                .enumerate()
-                .filter(|&(number, _)| labels[number].is_empty())
-                .collect(),
+            input_lengths: upload(&Vec::from_iter(
+                input_lengths.iter().map(|&steps| steps.max(1)),
+            ))?,
+            exceptions,
             shape: Shape {
                 steps: largest(input_lengths),
                 classes,
@@ -196,6 +203,9 @@ fn loss(route: &mut Route, targets: &CtcTargets, deterministic: bool) -> Result<
         return Ok(());
     }
     ensure!(classes > 0, OPERATION, "there must be a class for the blank");
+    if logits.is_empty() {
+        return amend(route, targets, [logits, losses, gradient.unwrap_or(logits)]);
+    }
     let algorithm = match deterministic {
         true => sys::CUDNN_CTC_LOSS_ALGO_DETERMINISTIC,
         false => sys::CUDNN_CTC_LOSS_ALGO_NON_DETERMINISTIC,
@@ -247,10 +257,34 @@ fn loss(route: &mut Route, targets: &CtcTargets, deterministic: bool) -> Result<
                 ))
             },
         )?;
-        targets.unlabelled.iter().try_for_each(|&(number, steps)| {
-            let own = |slot: Slot| slot.narrow(0, 0..steps)?.narrow(1, number..number + 1);
-            all_blanks(stage, own(logits)?, losses.narrow(0, number..number + 1)?, own(gradient)?)
-        })
+        amend(stage, targets, [logits, losses, gradient])
+    })
+}
+
+/// Overwrites the results of the sequences that cuDNN gets wrong.
+fn amend(
+    route: &mut Route,
+    targets: &CtcTargets,
+    [logits, losses, gradient]: [Slot; 3],
+) -> Result<()> {
+    targets.exceptions.iter().try_for_each(|&(number, exception)| {
+        let loss = losses.narrow(0, number..number + 1)?;
+        let logits = logits.narrow(1, number..number + 1)?;
+        let gradient = gradient.narrow(1, number..number + 1)?;
+        let value = match exception {
+            Exception::Unlabelled(0) => 0.0,
+            Exception::Impossible => f64::INFINITY,
+            Exception::Unlabelled(steps) => {
+                return all_blanks(
+                    route,
+                    logits.narrow(0, 0..steps)?,
+                    loss,
+                    gradient.narrow(0, 0..steps)?,
+                );
+            }
+        };
+        route.zero(gradient)?;
+        route.fill(loss, HostScalar::of(loss.data_type(), value))
     })
 }
 

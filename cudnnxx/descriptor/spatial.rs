@@ -15,6 +15,8 @@ use crate::{
 const OPERATION: &str = "spatial transformer";
 /// The sampler's backward kernel has a thread for each channel.
 const MAX_CHANNELS: usize = 1024;
+/// The kernels put the batch in a dim of their grid that ends at 65,535.
+const BATCH_SLICE: usize = 1 << 15;
 
 kind!(
     cudnnSpatialTransformerStruct,
@@ -152,8 +154,21 @@ impl<T: Float> SpatialTransformerDescriptor<T> {
     }
 }
 
-fn widened(route: &mut Route, body: &dyn Fn(&mut Stage<'_>) -> Result<()>) -> Result<()> {
-    route.stage_widened(Format::RowMajor, true, body)
+/// Runs `body` on slices of the batch, in a stage where 16-bit tensors become `f32`.
+fn widened<const N: usize>(
+    route: &mut Route,
+    slots: [Slot; N],
+    body: &dyn Fn(&mut Stage<'_>, [Slot; N]) -> Result<()>,
+) -> Result<()> {
+    route.in_slices(slots, 0, BATCH_SLICE, &|route, slices| {
+        route.stage_widened(Format::RowMajor, true, &|stage| body(stage, slices))
+    })
+}
+
+impl RawTransformer {
+    fn for_output(y: Slot) -> Result<Self> {
+        Self::new(&std::array::from_fn(|axis| y.dims()[axis]), y.data_type())
+    }
 }
 
 /// Forward if the grid is the output, and otherwise backward.
@@ -169,9 +184,9 @@ fn generate(route: &mut Route, &[n, _, h, w]: &[usize; 4]) -> Result<()> {
     if h == 1 || w == 1 {
         return Err(route.refusal("a grid needs two rows and two columns to reach from -1 to 1"));
     }
-    widened(route, &|stage| {
+    widened(route, [from, to], &|stage, [from, to]| {
         let (from, to) = (stage.input(from)?, stage.output(to)?);
-        let st = RawTransformer::new(&[n, 1, h, w], from.data_type())?;
+        let st = RawTransformer::new(&[from.dims()[0], 1, h, w], from.data_type())?;
         // SAFETY: both slots are packed, with the dims that the descriptor implies.
         stage.call([from.at(), to.at()], 0, move |call, [from, to]| unsafe {
             match forward {
@@ -195,15 +210,14 @@ fn check_sampler(output @ &[n, c, h, w]: &[usize; 4], [x, grid, y]: [Slot; 3]) -
 }
 
 fn sample(route: &mut Route, output: &[usize; 4]) -> Result<()> {
-    let slots @ [x, grid, y] = route.operands(["x", "grid", "y"])?;
+    let slots @ [x, _, y] = route.operands(["x", "grid", "y"])?;
     check_sampler(output, slots)?;
     if x.is_empty() || y.is_empty() {
         return route.blend_zero(y, Factors::Given);
     }
-    widened(route, &|stage| {
+    widened(route, slots, &|stage, [x, grid, y]| {
         let ([x, grid], y) = (stage.inputs([x, grid])?, stage.blended(y, Factors::Given)?);
-        let (st, xd, yd) =
-            (RawTransformer::new(output, x.data_type())?, stage.describe(x)?, stage.describe(y)?);
+        let (st, xd, yd) = (RawTransformer::for_output(y)?, stage.describe(x)?, stage.describe(y)?);
         let [alpha, beta] = Factors::Given.pointers(x.data_type());
         // SAFETY: the descriptors describe the slots; the kernel tests each point against the image.
         stage.call(
@@ -237,7 +251,7 @@ fn sample_backward(route: &mut Route, output: &[usize; 4]) -> Result<()> {
             route.refusal(format_args!("its gradient takes at most {MAX_CHANNELS} channels"))
         );
     }
-    widened(route, &|stage| {
+    widened(route, [x, grid, dy, dx, dgrid], &|stage, [x, grid, dy, dx, dgrid]| {
         let ([x, grid, dy], dx, dgrid) =
             (stage.inputs([x, grid, dy])?, stage.output(dx)?, stage.output(dgrid)?);
         stage.zero(dx)?;
@@ -246,7 +260,7 @@ fn sample_backward(route: &mut Route, output: &[usize; 4]) -> Result<()> {
             return Ok(());
         }
         let (st, xd, yd) =
-            (RawTransformer::new(output, x.data_type())?, stage.describe(x)?, stage.describe(dy)?);
+            (RawTransformer::for_output(dy)?, stage.describe(x)?, stage.describe(dy)?);
         let [one, zero] = Factors::REPLACE.pointers(x.data_type());
         let pointers = [one, zero, x.at(), dx.at(), dy.at(), grid.at(), dgrid.at()];
         // SAFETY: the descriptors describe the slots; the kernel tests each point against the image.

@@ -1,7 +1,7 @@
 //! Convolution in a graph.
 
 use super::{Graph, Op, Value};
-use crate::params::Direction;
+use crate::params::{Direction, result_format};
 use crate::{Convolution, Layout, Result};
 
 impl Graph {
@@ -26,7 +26,7 @@ impl Graph {
         dims: impl AsRef<[usize]>,
     ) -> Result<Value> {
         let (dy, w) = (dy.into(), w.into());
-        let dx = Layout::new(dims, self.layout(dy)?.format())?;
+        let dx = Layout::new(dims, result_format(self.layout(dy)?, self.layout(w)?))?;
         self.push_convolution(conv, Direction::BackwardData, [dy, w], dx)
     }
 
@@ -39,7 +39,7 @@ impl Graph {
         dims: impl AsRef<[usize]>,
     ) -> Result<Value> {
         let (x, dy) = (x.into(), dy.into());
-        let dw = Layout::new(dims, self.layout(x)?.format())?;
+        let dw = Layout::new(dims, result_format(self.layout(x)?, self.layout(dy)?))?;
         self.push_convolution(conv, Direction::BackwardFilter, [x, dy], dw)
     }
 

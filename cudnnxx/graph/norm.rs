@@ -3,7 +3,7 @@
 use super::{Graph, Op, Value};
 use crate::error::ensure;
 use crate::layout::expect_dims;
-use crate::params::NormKind;
+use crate::params::{NormKind, UnaryOp};
 use crate::{Layout, Norm, Result, TensorSpec};
 
 const OPERATION: &str = "norm";
@@ -103,24 +103,26 @@ impl Graph {
         Ok((Normalized { y, mean: Some(mean), inv_std }, Running { mean: next_mean, variance }))
     }
 
-    /// `(x - mean) * inv_std * scale + bias`, as pointwise operations, which fuse with a
-    /// convolution before or after them.
+    /// Batch norm by a given mean and variance, such as the running ones:
+    /// `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
     pub fn batch_norm_inference(
         &mut self,
+        norm: &Norm,
         x: impl Into<Value>,
         (scale, bias): (impl Into<Value>, impl Into<Value>),
-        (mean, inv_std): (impl Into<Value>, impl Into<Value>),
+        Running { mean, variance }: Running,
     ) -> Result<Value> {
-        let (x, scale, bias, mean, inv_std) =
-            (x.into(), scale.into(), bias.into(), mean.into(), inv_std.into());
-        let (mut inputs, [_, statistic]) =
-            self.norm_inputs(&Norm::batch(), x, scale, Some(bias))?;
-        self.gather(
-            &mut inputs,
-            &statistic.layout,
-            &[("mean", Some(mean)), ("inv_std", Some(inv_std))],
-        )?;
-        self.expect_room(OPERATION, 4)?;
+        ensure!(norm.kind == NormKind::Batch, OPERATION, "only batch norm has running statistics");
+        let x = x.into();
+        let scale = scale.into();
+        let bias = bias.into();
+        let (mut inputs, [_, statistic]) = self.norm_inputs(norm, x, scale, Some(bias))?;
+        let given = [("mean", Some(mean)), ("variance", Some(variance))];
+        self.gather(&mut inputs, &statistic.layout, &given)?;
+        self.expect_room(OPERATION, 7)?;
+        let epsilon = self.push_constant(statistic.data_type, norm.epsilon.get());
+        let variance = self.add(variance, epsilon)?;
+        let inv_std = self.unary(UnaryOp::Rsqrt, variance)?;
         let centred = self.sub(x, mean)?;
         let normal = self.mul(centred, inv_std)?;
         let scaled = self.mul(normal, scale)?;

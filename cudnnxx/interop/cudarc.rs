@@ -9,14 +9,14 @@ use cudarc::driver::{
     CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceSlice, SyncOnDrop,
 };
 
-use crate::cuda::{Device, ForeignBuffer, Lease, Memory, MemoryMut, Stream};
+use crate::cuda::{Device, ForeignBuffer, Lease, Memory, MemoryMut, Stream, capture};
 use crate::{Cudnn, Element, Error, Result};
 
 impl Stream {
     /// The same stream as cudarc's, which it keeps alive.
     pub fn from_cudarc(stream: &Arc<CudaStream>) -> Result<Self> {
-        // SAFETY: the owner keeps the stream, and cudarc has no safe way to run what it captures
-        // that does not already let its own buffers dangle.
+        // SAFETY: the owner keeps the stream. cudarc's own captures let its slices dangle, with or
+        // without our calls in them.
         unsafe {
             Self::from_raw(
                 &Device::new(stream.context().ordinal())?,
@@ -48,7 +48,8 @@ impl<T: Element> ForeignBuffer<T> {
     /// Takes over a slice, so that a replay can keep it alive.
     pub fn from_cudarc(mut slice: CudaSlice<T>) -> Result<Self> {
         let (stream, len) = (Stream::from_cudarc(slice.stream())?, slice.len());
-        let address = slice.lend_mut(&stream)?.address();
+        let home = slice.stream().clone();
+        let address = stream.enter().map(|_context| slice.device_ptr_mut(&home).0)?;
         // SAFETY: nothing else can reach the slice, and it is freed on this stream.
         Ok(unsafe { Self::owned(&stream, address, len, slice) })
     }
@@ -58,7 +59,8 @@ impl<T: Element> ForeignBuffer<T> {
 #[inline]
 fn expect_home(home: &CudaStream, stream: &Stream) -> Result<()> {
     if stream.is(home.context().cu_ctx().cast(), home.cu_stream().cast()) {
-        return Ok(());
+        // A recording would refuse it later, but cudarc's events must not reach its stream first.
+        return capture::refuse_borrowed(stream);
     }
     let found = format_args!(
         "memory on cudarc's stream {:p} of GPU {}",

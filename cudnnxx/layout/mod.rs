@@ -215,7 +215,10 @@ impl Layout {
     /// The format that results computed from this tensor should have.
     pub fn format(&self) -> Format {
         let ambiguous = self.follows(Format::RowMajor);
-        let declared = self.rank() > 2 && self.strides[1] < self.strides[self.rank() - 1];
+        // With one channel, its stride ties with the last in NHWC, and spans the image in NCHW.
+        let ties = || self.dims[1] == 1 && self.dims()[2..].iter().any(|&dim| dim > 1);
+        let declared = self.rank() > 2
+            && self.strides[1] < self.strides[self.rank() - 1] + usize::from(ties());
         match self.follows(Format::ChannelsLast) && (!ambiguous || declared) {
             true => Format::ChannelsLast,
             false => Format::RowMajor,

@@ -56,6 +56,7 @@ impl Cudnn {
     }
 
     /// The same handle and cache, under other options.
+    #[must_use = "the options are those of the result"]
     pub fn with_options(&self, options: Options) -> Self {
         Self::assemble(self.shared.clone(), options)
     }

@@ -8,6 +8,7 @@ use crate::{Activation, AsTensor, Cudnn, Element, Result};
 
 /// `activation(result + residual + bias)`, fused into the operation that computes the result.
 #[derive(Clone, Copy)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Epilogue<'a, T: Element> {
     bias: Option<&'a dyn AsTensor<T>>,
     residual: Option<&'a dyn AsTensor<T>>,

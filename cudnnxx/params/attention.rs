@@ -21,6 +21,7 @@ pub enum Diagonal {
 /// Dims are `[batch, heads, tokens, size]`; only the strides tell BSHD from BHSD. Keys and values
 /// may have fewer heads than queries, each serving a group. A query that sees no key gives zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Attention {
     scale: Option<Real>,
     pub(crate) causal: Option<Diagonal>,
@@ -146,6 +147,11 @@ impl Default for Attention {
 }
 
 impl AttentionShape {
+    /// Whether the kernels would use their widest tiles for keys, and half as wide for values.
+    pub fn has_wide_keys(&self) -> bool {
+        self.head_size > 192 && (65..=128).contains(&self.value_size)
+    }
+
     pub fn scores(&self) -> [usize; 4] {
         [self.batch, self.heads, self.queries, self.keys]
     }

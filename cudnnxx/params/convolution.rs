@@ -20,6 +20,7 @@ pub enum ConvolutionMode {
 /// `x` is `[batch, channels, spatial...]` and `w` is `[filters, channels / groups, size...]`.
 /// Settings are checked when they meet the tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Convolution {
     pub(crate) window: Window,
     pub(crate) groups: usize,
@@ -127,10 +128,7 @@ impl Convolution {
             return Err(Error::tensor(OPERATION, "w", expected, format_args!("{:?}", w.dims())));
         }
         dims.insert_from_slice(0, &[x.dims()[0], *filters]);
-        let either = x.follows(Format::RowMajor)
-            && x.format() == Format::RowMajor
-            && x.follows(Format::ChannelsLast);
-        Layout::new(dims, if either { w.format() } else { x.format() })
+        Layout::new(dims, result_format(x, w))
     }
 
     /// The packed layout of the result of the transposed convolution, in the format of `x`.
@@ -151,7 +149,7 @@ impl Convolution {
         }
         let mut dims = self.window.cover(OPERATION, positions, size)?;
         dims.insert_from_slice(0, &[*batch, group_channels.saturating_mul(self.groups)]);
-        Layout::new(dims, x.format())
+        Layout::new(dims, result_format(x, w))
     }
 
     /// Checks the dims of `[x, w, y]`, or of their gradients, against each other.
@@ -164,6 +162,12 @@ impl Convolution {
     pub(crate) fn lifted(&self) -> Self {
         Self { window: self.window.lifted(), ..*self }
     }
+}
+
+/// The format of `x`, or that of `w` if nothing tells that `x` is not NHWC.
+pub(crate) fn result_format(x: &Layout, w: &Layout) -> Format {
+    let could_be_either = x.format() == Format::RowMajor && x.follows(Format::ChannelsLast);
+    if could_be_either { w.format() } else { x.format() }
 }
 
 impl Default for Convolution {

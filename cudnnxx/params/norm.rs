@@ -18,6 +18,7 @@ pub(crate) enum NormKind {
 ///
 /// The variance is the biased one. Epsilon is 1e-5 unless it is set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Norm {
     pub(crate) kind: NormKind,
     pub(crate) epsilon: Real,

@@ -19,6 +19,7 @@ pub enum PoolingMode {
 
 /// Pooling over 1 to 3 spatial dims of `[batch, channels, spatial...]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Pooling {
     pub(crate) mode: PoolingMode,
     pub(crate) size: PerDim,

@@ -2,6 +2,7 @@
 
 /// A softmax, or its logarithm. The largest element is subtracted first, so nothing overflows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Softmax {
     /// With none, it is over all dims but the first.
     pub(crate) axis: Option<usize>,

@@ -242,7 +242,16 @@ impl<'a> Search<'a> {
             && products.any(|node| graph.values[node.inputs[0].1].spec.data_type == DataType::F32);
         // Every matmul engine rounds, whatever its notes say.
         let has_matmul = graph.nodes.iter().any(|node| node.op == crate::graph::Op::Matmul);
+        let bends_relu = graph.nodes.iter().any(|node| {
+            use crate::Activation::{ClippedRelu, LeakyRelu};
+            use crate::graph::{Op, Pointwise::Activation};
+            matches!(node.op, Op::Pointwise(Activation(ClippedRelu(_) | LeakyRelu(_)), _))
+        });
         let objections = [
+            (
+                has_matmul && bends_relu && !engine.has(Note::RuntimeCompilation),
+                "precompiled matmuls ignore a ReLU's slope and ceiling",
+            ),
             (
                 multiplies_f32 && !self.tf32 && (has_matmul || engine.has(Note::TensorCore)),
                 "engines that round f32 to TF32 need `Options::tf32`",

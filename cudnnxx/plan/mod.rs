@@ -23,6 +23,8 @@ mod bind;
 mod compiled;
 mod engine;
 mod expand;
+#[cfg(test)]
+mod golden;
 mod heuristics;
 mod kernels;
 mod lower;

@@ -15,6 +15,7 @@ pub enum Heuristic {
 
 /// How hard to look for the fastest engine, by timing them on scratch tensors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Tuning {
     pub(super) budget: Duration,
     pub(super) knobs: bool,
@@ -49,6 +50,7 @@ impl Tuning {
 /// let options = cudnnxx::Options::new().deterministic(true).workspace_limit(64 << 20);
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Options {
     pub(crate) tf32: bool,
     pub(crate) narrow_sums: bool,

@@ -148,6 +148,7 @@ impl Planner {
         graph: &'g Graph,
         options: &Options,
     ) -> Result<(Expanded<'g>, Built)> {
+        crate::cuda::foreign_capture::refuse(handle.stream(), "plan")?;
         let mut expanded = expand(graph, options)?;
         let entry = Entry::of(handle, &expanded, options);
         if let Some(built) = entry.as_ref().and_then(|entry| entry.load(handle)) {

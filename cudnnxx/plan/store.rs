@@ -32,7 +32,7 @@ impl Entry {
     pub fn of(handle: &Handle, expanded: &Expanded<'_>, options: &Options) -> Option<Self> {
         Some(Self {
             directory: options.store.as_ref()?.join(DIRECTORY),
-            key: key(handle, expanded, options).ok()?,
+            key: setting(handle).and_then(|setting| key(expanded, &setting, options)).ok()?,
         })
     }
 
@@ -64,8 +64,7 @@ impl Entry {
     }
 
     fn path(&self) -> PathBuf {
-        self.directory
-            .join(self.key.iter().map(|byte| format!("{byte:02x}")).collect::<String>() + ".plan")
+        self.directory.join(file_name(&self.key))
     }
 
     fn checksum(&self, body: &[u8]) -> Key {
@@ -117,22 +116,26 @@ fn expect_private(directory: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn key(handle: &Handle, expanded: &Expanded<'_>, options: &Options) -> Result<Key> {
-    let (device, cudnn) = (handle.device(), cudnn_sys::cudnn()?);
-    let ((major, minor), processors) =
-        (device.compute_capability()?, device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?);
-    let context = format!(
-        "cudnn={} cuda={} gpu={} sm={major}.{minor}x{processors} {}",
+pub(super) fn file_name(key: &Key) -> String {
+    key.iter().map(|byte| format!("{byte:02x}")).collect::<String>() + ".plan"
+}
+
+/// The part of a key that names the cuDNN and the GPU.
+fn setting(handle: &Handle) -> Result<String> {
+    let device = handle.device();
+    let (major, minor) = device.compute_capability()?;
+    Ok(format!(
+        "cudnn={} cuda={} gpu={} sm={major}.{minor}x{}",
         Version::loaded()?,
-        cudnn.cuda_major(),
+        cudnn_sys::cudnn()?.cuda_major(),
         device.name()?,
-        options.fingerprint()
-    );
-    Ok(Sha256::new()
-        .chain_update(lower(expanded, options)?.digest())
-        .chain_update(context)
-        .finalize()
-        .into())
+        device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+    ))
+}
+
+pub(super) fn key(expanded: &Expanded<'_>, setting: &str, options: &Options) -> Result<Key> {
+    let digest = Sha256::new().chain_update(lower(expanded, options)?.digest());
+    Ok(digest.chain_update(format!("{setting} {}", options.fingerprint())).finalize().into())
 }
 
 #[cfg(test)]

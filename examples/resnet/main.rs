@@ -52,7 +52,7 @@ fn main() -> Result<()> {
     let labels: Vec<_> =
         labels.trim_start_matches('\u{feff}').trim().lines().map(str::trim).collect();
 
-    let dnn = Cudnn::new(0)?.with_options(cudnnxx::Options::new().narrow_sums(true));
+    let dnn = Cudnn::new(0)?;
     let model = weights.upload(&dnn)?;
     let classes = model.classes();
     ensure!(

@@ -9,8 +9,6 @@ use super::checkpoint::{Checkpoint, Layer};
 /// The weights are `L`: first as read from the file, then on the GPU.
 pub struct ResNet<L = Weights> {
     stem: Conv<L>,
-    /// The first block, if it can be folded.
-    folded: Option<Folded<L>>,
     blocks: Vec<Block<L>>,
     head: L,
 }
@@ -22,16 +20,6 @@ struct Block<L> {
     shortcut: Option<Conv<L>>,
 }
 
-/// A block whose last convolution does its shortcut's work too. The sum of two 1x1 convolutions is
-/// one 2x1 convolution of an image with their inputs as its rows. That spares writing the
-/// shortcut's result and reading it back.
-struct Folded<L> {
-    first: Conv<L>,
-    middle: Conv<L>,
-    last: Conv<L>,
-}
-
-#[derive(Clone)]
 struct Conv<L> {
     parameters: Convolution,
     weights: L,
@@ -81,9 +69,7 @@ impl ResNet<Layer> {
                 });
             }
         }
-        let folded = Folded::new(&blocks[0]);
-        blocks.drain(..usize::from(folded.is_some()));
-        Ok(Self { stem, folded, blocks, head: checkpoint.linear("fc")? })
+        Ok(Self { stem, blocks, head: checkpoint.linear("fc")? })
     }
 
     pub fn upload(&self, dnn: &Cudnn) -> cudnnxx::Result<ResNet> {
@@ -109,12 +95,7 @@ impl ResNet<Layer> {
             })
         };
         let blocks = self.blocks.iter().map(block).collect::<Result<_, _>>()?;
-        let folded =
-            self.folded.as_ref().map(|Folded { first, middle, last }| -> cudnnxx::Result<_> {
-                Ok(Folded { first: conv(first)?, middle: conv(middle)?, last: conv(last)? })
-            });
-        let folded = folded.transpose()?;
-        Ok(ResNet { stem: conv(&self.stem)?, folded, blocks, head: weights(&self.head)? })
+        Ok(ResNet { stem: conv(&self.stem)?, blocks, head: weights(&self.head)? })
     }
 }
 
@@ -133,10 +114,7 @@ impl ResNet {
         let relu = Epilogue::new().activation(Activation::Relu);
         let shrink = Pooling::max([3, 3]).stride([2, 2]).padding([1, 1]);
         let mut x = self.stem.forward(dnn, images, relu)?;
-        x = match &self.folded {
-            Some(block) => block.forward(dnn, &shrink, x)?,
-            None => pool(dnn, &shrink, &x)?,
-        };
+        x = pool(dnn, &shrink, &x)?;
         for block in &self.blocks {
             let mut t = block.first.forward(dnn, &x, relu)?;
             if let Some(shortcut) = &block.shortcut {
@@ -152,46 +130,6 @@ impl ResNet {
     }
 }
 
-impl Folded<Layer> {
-    /// None unless the shortcut and the last convolution are 1x1, and have as many channels.
-    fn new(block: &Block<Layer>) -> Option<Self> {
-        let (middle, shortcut) = (block.middle.as_ref()?, &block.shortcut.as_ref()?.weights);
-        let mut last = block.last.clone();
-        let Layer { dims, weight, bias } = &mut last.weights;
-        if *dims != shortcut.dims || dims[2..] != [1, 1] {
-            return None;
-        }
-        dims[2] = 2;
-        *weight = weight.iter().zip(&shortcut.weight).flat_map(|(&a, &b)| [a, b]).collect();
-        bias.iter_mut().zip(&shortcut.bias).for_each(|(a, b)| *a += b);
-        Some(Self { first: block.first.clone(), middle: middle.clone(), last })
-    }
-}
-
-impl Folded<Weights> {
-    /// Pools `x`, and runs the block on that.
-    fn forward(
-        &self,
-        dnn: &Cudnn,
-        pooling: &Pooling,
-        x: Tensor<f16>,
-    ) -> cudnnxx::Result<Tensor<f16>> {
-        let relu = Epilogue::new().activation(Activation::Relu);
-        let pooled = pooling.output_layout(x.layout())?;
-        let [n, c, h, w] = std::array::from_fn(|axis| pooled.dims()[axis]);
-        let mut both = Tensor::uninit(dnn, Layout::nhwc([2 * n, c, h, w])?)?;
-        dnn.pool(pooling, &x, &mut both.view_mut().narrow(0, n..2 * n)?)?;
-        drop(x);
-        let t = self.first.forward(dnn, &both.view().narrow(0, n..2 * n)?, relu)?;
-        self.middle.write(dnn, &t, relu, &mut both.view_mut().narrow(0, 0..n)?)?;
-        drop(t);
-        let rows = Tensor::new(both.memory(), Layout::nhwc([1, c, 2, n * h * w])?)?;
-        let y = self.last.forward(dnn, &rows, relu)?;
-        let layout = Layout::nhwc([n, y.dims()[1], h, w])?;
-        Tensor::new(y.into_memory(), layout)
-    }
-}
-
 impl Conv<Weights> {
     fn forward(
         &self,
@@ -199,20 +137,11 @@ impl Conv<Weights> {
         x: &dyn AsTensor<f16>,
         epilogue: Epilogue<'_, f16>,
     ) -> cudnnxx::Result<Tensor<f16>> {
-        let layout = self.parameters.output_layout(x.layout(), self.weights.weight.layout())?;
-        let mut y = Tensor::uninit(dnn, layout)?;
-        self.write(dnn, x, epilogue, &mut y).map(|()| y)
-    }
-
-    fn write(
-        &self,
-        dnn: &Cudnn,
-        x: &dyn AsTensor<f16>,
-        epilogue: Epilogue<'_, f16>,
-        y: &mut dyn AsTensorMut<f16>,
-    ) -> cudnnxx::Result<()> {
         let Weights { weight, bias } = &self.weights;
-        dnn.conv_fused(&self.parameters, x, weight, &epilogue.bias(bias), y)
+        let mut y =
+            Tensor::uninit(dnn, self.parameters.output_layout(x.layout(), weight.layout())?)?;
+        dnn.conv_fused(&self.parameters, x, weight, &epilogue.bias(bias), &mut y)?;
+        Ok(y)
     }
 }
 

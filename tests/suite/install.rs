@@ -56,7 +56,11 @@ fn each_missing_or_damaged_file_is_named() {
             expect_that!(report, contains_substring(format!("cannot use libcudnn_{part}.so.9")));
             expect_that!(report, contains_substring("pip install"));
         }
-        for (library, wheel) in [("cublasLt", "nvidia-cublas"), ("nvrtc", "nvidia-cuda-nvrtc")] {
+        for (library, wheel) in [
+            ("cublasLt", "nvidia-cublas"),
+            ("nvrtc", "nvidia-cuda-nvrtc"),
+            ("nvrtc-builtins", "nvidia-cuda-nvrtc"),
+        ] {
             let report = loading(
                 installation(library, |file| std::fs::write(file, "not a library").unwrap()).path(),
             );
@@ -108,5 +112,20 @@ fn a_function_newer_than_the_library_is_an_error() -> cudnnxx::Result<()> {
         result.err().map(|missing| missing.name),
         (!has_it).then_some("cudnnSubquadraticOpsVersionCheck")
     );
+    Ok(())
+}
+
+#[gtest]
+fn the_installation_compiles_a_kernel_with_no_help_from_the_loaders_path() -> cudnnxx::Result<()> {
+    if child_scenario().is_some() {
+        expect_that!(cudnnxx::check_compiler((9, 0))?, gt(1000));
+        // No NVRTC knows this GPU, so the code is PTX.
+        expect_that!(cudnnxx::check_compiler((99, 0))?, gt(500));
+    } else {
+        let copy = installation("nothing", |_| {});
+        crate::support::expect_success(&run_child("compile", |command| {
+            command.env_remove("LD_LIBRARY_PATH").env("CUDNN_PATH", copy.path());
+        }));
+    }
     Ok(())
 }

@@ -72,3 +72,18 @@ fn bad_layouts_name_the_cause() -> Result<()> {
     expect_error(Layout::packed([2, 3])?.permute([0, 0]), &["[0, 0]"]);
     Ok(())
 }
+
+#[gtest]
+fn one_channel_keeps_the_format_that_was_asked_for() -> cudnnxx::Result<()> {
+    let conv = cudnnxx::Convolution::new();
+    for format in crate::support::FORMATS {
+        let layout = |dims: &[usize]| Layout::new(dims, format);
+        let image = layout(&[2, 1, 9, 9])?;
+        expect_eq!(conv.output_layout(&image, &layout(&[8, 1, 3, 3])?)?, layout(&[2, 8, 7, 7])?);
+        expect_eq!(conv.output_layout(&image, &layout(&[8, 1, 1, 1])?)?, layout(&[2, 8, 9, 9])?);
+        let widened = conv.transposed_output_layout(&image, &layout(&[1, 8, 3, 3])?)?;
+        expect_eq!(widened, layout(&[2, 8, 11, 11])?);
+        expect_eq!(layout(&[2, 1, 9])?.like([2, 4, 9])?, layout(&[2, 4, 9])?);
+    }
+    Ok(())
+}

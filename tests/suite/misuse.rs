@@ -3,7 +3,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use cudnnxx::cuda::{DeviceBuffer, PinnedBuffer};
+use cudnnxx::cuda::{DeviceBuffer, PinnedBuffer, Transfer};
 use cudnnxx::descriptor::rnn::{Cell, Rnn, RnnDescriptor, Sequences, State, StateMut};
 use cudnnxx::descriptor::*;
 use cudnnxx::indices::{Lengths, PageTable};
@@ -33,18 +33,31 @@ fn dropping_everything_in_flight_is_harmless() -> Result<()> {
     Ok(())
 }
 
+/// Lets `abandon` have an upload that cannot have begun, then writes to new pinned memory.
+fn abandoned_upload(abandon: fn(Transfer<u8>)) -> Result<()> {
+    let dnn = gpu();
+    let sevens = PinnedBuffer::from_slice(dnn.device(), &[7; 1 << 20])?;
+    let mut buffer = DeviceBuffer::<u8>::zeros(&dnn, 1 << 20)?;
+    let mut busy = DeviceBuffer::<u8>::uninit(&dnn, 1 << 30)?;
+    (0..200).try_for_each(|_| busy.zero())?;
+    let transfer = buffer.upload(sevens)?;
+    expect_true!(!transfer.is_done()?);
+    abandon(transfer);
+    let _nines = PinnedBuffer::<u8>::from_slice(dnn.device(), &[9; 1 << 20])?;
+    expect_true!(buffer.to_host()?.iter().all(|&byte| byte == 7));
+    Ok(())
+}
+
 #[gtest]
 #[ignore = "needs a GPU"]
 fn a_forgotten_transfer_only_leaks() -> Result<()> {
-    let dnn = gpu();
-    let mut buffer = DeviceBuffer::<u8>::zeros(&dnn, 1 << 20)?;
-    let transfer = std::mem::ManuallyDrop::new(
-        buffer.upload(PinnedBuffer::from_slice(dnn.device(), &[7; 1 << 20])?)?,
-    );
-    expect_true!(buffer.to_host()?.iter().all(|&byte| byte == 7));
-    // So that the sanitizer's leak check stays quiet.
-    drop(std::mem::ManuallyDrop::into_inner(transfer));
-    Ok(())
+    abandoned_upload(std::mem::forget)
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn a_dropped_transfer_still_arrives() -> Result<()> {
+    abandoned_upload(drop)
 }
 
 #[gtest]

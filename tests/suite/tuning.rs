@@ -244,3 +244,17 @@ fn engines_that_narrow_sums_are_used_only_on_request() -> Result<()> {
     }
     Ok(())
 }
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn a_tuned_bf16_average_pool_stays_inside_its_tensors() -> Result<()> {
+    let mode = params::PoolingMode::Average;
+    let case = crate::reference::pooling::Case {
+        x: vec![8, 64, 48, 48],
+        mode,
+        size: 2,
+        stride: 2,
+        padding: 0,
+    };
+    crate::ops::pooling::pool::<bf16>(&placer(Options::new().tuning(BRIEF)), &case)
+}

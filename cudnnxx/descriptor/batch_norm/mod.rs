@@ -31,6 +31,7 @@ pub enum BatchNormMode {
 ///
 /// Scale, bias and statistics are of [`Float::Compute`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct BatchNorm {
     mode: BatchNormMode,
     epsilon: Real,

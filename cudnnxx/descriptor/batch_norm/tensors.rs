@@ -28,6 +28,7 @@ impl<'a, P: Float> Affine<'a, P> {
 }
 
 /// Where a norm in training leaves its statistics. Each is a vector, or has their layout.
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Statistics<'a, S: Float> {
     mean: Option<&'a mut dyn AsTensorMut<S>>,
     inv_std: Option<&'a mut dyn AsTensorMut<S>>,

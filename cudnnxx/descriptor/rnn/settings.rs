@@ -62,6 +62,7 @@ pub enum Algorithm {
 
 /// A recurrent network. Start from [`Rnn::new`] and set what differs.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Rnn {
     /// The kind of cell.
     pub cell: Cell,

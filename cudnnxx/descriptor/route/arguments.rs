@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::Route;
 use crate::cache::{KernelCache, Key};
+use crate::cuda::foreign_capture;
 use crate::element::HostScalar;
 use crate::kernel::{INLINE_OPERANDS, Kernel, Port};
 use crate::operand::{Lender, Operand};
@@ -121,7 +122,10 @@ impl<'a> Arguments<'a> {
     ) -> Result<()> {
         // A recipe that captures nothing sees only what is in the key, so the key misses nothing.
         const { assert!(size_of::<R>() == 0) };
-        let kernel = cache.get(TypeId::of::<R>(), key, &self.operands, || self.build(describe))?;
+        let kernel = cache.get(TypeId::of::<R>(), key, &self.operands, || {
+            foreign_capture::refuse(self.handle.stream(), self.operation)?;
+            self.build(describe)
+        })?;
         kernel.launch(self.handle, &self.operands, &self.scalars)
     }
 
@@ -131,6 +135,7 @@ impl<'a> Arguments<'a> {
     }
 
     fn build(&self, describe: &mut dyn FnMut(&mut Route) -> Result<()>) -> Result<Arc<Kernel>> {
+        let _context = self.handle.stream().enter()?;
         let ports = self.names.iter().copied().zip(self.operands.iter().map(Port::of));
         Route::build(self.handle, self.operation, ports, self.scalars.len(), describe)
     }

@@ -67,9 +67,16 @@ fn scores(route: &mut Route, dnn: &Cudnn, problem: &Problem, q: Slot, k: Slot) -
             Factors::Fixed(Blend::new(attention.scale_for(&shape), 1.0)),
         )
     })?;
-    problem
-        .bias
-        .map_or(Ok(()), |bias| route.transform(bias, of_keys(scores)?, Factors::ACCUMULATE))?;
+    if let Some(bias) = problem.bias {
+        // The lowest biases are halved, so that they stay above the extra score.
+        let [wide, raised] = [0; 2].map(|_| route.scratch(q.data_type(), *bias.layout()));
+        let (wide, raised) = (wide?, raised?);
+        route.copy(bias, wide)?;
+        route.fill(raised, crate::element::HostScalar::of(q.data_type(), lowest / 4.0))?;
+        route.transform(wide, raised, Factors::Fixed(Blend::new(0.5, 1.0)))?;
+        route.combine(TensorOp::Max, raised, wide, raised)?;
+        route.transform(raised, of_keys(scores)?, Factors::ACCUMULATE)?;
+    }
     Ok(scores)
 }
 

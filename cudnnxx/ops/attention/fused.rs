@@ -10,8 +10,12 @@ use crate::plan::is_addressable;
 use crate::{Cudnn, Format, Layout, Result};
 
 /// Heads are filled with zeros up to a size that the kernels take.
-pub(super) fn padded_size(size: usize) -> usize {
-    size.max(1).next_multiple_of(8)
+pub(super) fn padded_size(size: usize, head_size: usize) -> usize {
+    if head_size > 192 && (65..=128).contains(&size) {
+        136
+    } else {
+        size.max(1).next_multiple_of(8)
+    }
 }
 
 pub(super) fn add(route: &mut Route, dnn: &Cudnn, problem: &Problem) -> Result<()> {
@@ -38,7 +42,7 @@ pub(super) fn add(route: &mut Route, dnn: &Cudnn, problem: &Problem) -> Result<(
 fn addressable(route: &mut Route, slot: Slot) -> Result<(Slot, Option<Slot>)> {
     let (last, mut dims) = (slot.rank() - 1, Dims::from_slice(slot.dims()));
     let size = dims[last];
-    dims[last] = padded_size(size);
+    dims[last] = padded_size(size, route.slots[0].dims().last().copied().unwrap_or(0));
     // The offsets of a ragged tensor are those of a packed one.
     if size == dims[last]
         && is_addressable(&slot.spec)

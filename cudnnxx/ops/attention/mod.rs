@@ -16,6 +16,7 @@ const BACKWARD: &str = "attention backward";
 
 /// What attention reads.
 #[derive(Clone, Copy)]
+#[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct AttentionInputs<'a, T: Float> {
     qkv: [&'a dyn AsTensor<T>; 3],
     bias: Option<&'a dyn AsTensor<T>>,
@@ -74,7 +75,10 @@ impl<'a, T: Float> AttentionInputs<'a, T> {
                 if let (Some(_), &[_, heads, _], Some(&size)) =
                     (pair[side].spec().tokens, heads.layout().dims(), size.layout().dims().last())
                 {
-                    let stride = heads.saturating_mul(fused::padded_size(size));
+                    let stride = heads.saturating_mul(fused::padded_size(
+                        size,
+                        q.layout().dims().last().copied().unwrap_or(0),
+                    ));
                     call.lent(name, |lend, name| pair[side].lend_offsets(lend, name, stride))?;
                 }
             }
@@ -177,8 +181,12 @@ impl Cudnn {
 
 fn recipe(route: &mut Route, dnn: &Cudnn, key: &Key) -> Result<()> {
     let Some(problem) = Problem::of(route, dnn, key)? else { return Ok(()) };
-    route.first_of(&[&|route| fused::add(route, dnn, &problem), &|route| {
-        composed::add(route, dnn, &problem)
-    }])?;
+    let composed = |route: &mut Route| composed::add(route, dnn, &problem);
+    // The flash kernels overflow on the lowest bias of bf16.
+    let sinks =
+        route.optional("bias").is_some_and(|bias| bias.data_type() == crate::DataType::Bf16);
+    route.prefer(sinks, &composed, &|route| {
+        route.first_of(&[&|route| fused::add(route, dnn, &problem), &composed])
+    })?;
     problem.finish(route, dnn)
 }

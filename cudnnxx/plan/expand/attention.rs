@@ -133,6 +133,13 @@ fn check_support(
         "a bottom-right causal mask goes with neither a bias nor dropout".into()
     } else if backward && shape.queries == 1 && shape.keys == 1 {
         "one query and one key have no backward kernel".into()
+    } else if shape.batch.max(shape.heads) > 65_535 {
+        "a grid holds at most 65,535 sequences and heads".into()
+    } else if attention.scale_for(&shape) < f32::MIN_POSITIVE.into() {
+        "the scale must be positive".into()
+    } else if backward && node.find("q lengths").is_some() && shape.has_wide_keys() {
+        return Erratum::RaggedGradientsOfWideKeys
+            .refuse(OPERATION, "these head sizes with lengths");
     } else if shape.queries == 1 && attention.causal.is_some() {
         return Erratum::CausalAttentionOfOneQuery.refuse(OPERATION, "a causal mask on one query");
     } else {

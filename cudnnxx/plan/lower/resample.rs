@@ -11,6 +11,9 @@ use crate::sizes::narrow_all;
 use crate::{Pooling, Result};
 
 pub(super) fn pool(lowering: &Lowering<'_>, node: &Node, pooling: &Pooling) -> Result<Builder> {
+    if lowering.spec(node.inputs[0]).data_type == crate::DataType::Bf16 {
+        return Err(crate::Error::unsupported("pooling", "its engines overrun bf16 tensors"));
+    }
     let (pooling, rank) = match pooling.checked_size()?.len() {
         1 => (pooling.lifted(), 2),
         rank => (*pooling, rank),

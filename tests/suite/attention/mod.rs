@@ -1,3 +1,4 @@
+mod extremes;
 mod graph;
 mod indices;
 pub mod one_call;

@@ -113,3 +113,33 @@ fn a_wild_grid_touches_no_other_memory() -> Result<()> {
     expect_true!(y.read()?.at(&[0, 0, 1, 2]) == 0.0);
     dx.read().and(dgrid.read()).map(drop)
 }
+
+/// Sampling is linear in `x`, so `sum(y * dy)` and `sum(x * dx)` are equal for each image.
+fn long_sampling(p: &Placer, output @ [n, c, h, w]: [usize; 4]) -> Result<()> {
+    let st = SpatialTransformerDescriptor::<f32>::new(output)?;
+    let (theta, thetas) = p.input(&[n, 2, 3])?;
+    let (x, xs) = p.input(&[n, c, 3, 3])?;
+    let (dy, dys) = p.input(&output)?;
+    let [mut grid, mut dgrid] = [0; 2].map(|_| p.output(&[n, h, w, 2]).unwrap());
+    let mut y = p.output(&output)?;
+    let mut dx = p.output(&xs.dims)?;
+    st.grid(p, &*theta, &mut *grid)?;
+    st.sample(p, Blend::REPLACE, &*x, &*grid, &mut *y)?;
+    st.sample_backward(p, &*x, &*grid, &*dy, &mut *dx, &mut *dgrid)?;
+    grid.expect(&affine_grid(&thetas, output), output)?;
+    let ys = sample(&xs, &grid.read()?);
+    y.expect(&ys, output)?;
+    let dot = |a: &Array, b| crate::reference::dense::sum(&a.zip(b, |a, b| a * b), &[n, 1, 1, 1]);
+    let terms = ((c * h * w) as f64).sqrt();
+    expect_within::<f32>(&dot(&dx.read()?, &xs), &dot(&ys, &dys), terms, output);
+    googletest::expect_true!(dgrid.read()?.data.iter().all(|gradient| gradient.is_finite()));
+    Ok(())
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn sampling_takes_more_images_rows_or_columns_than_a_grid_holds() {
+    for output in [[65_536, 1, 2, 2], [1, 1, 66_000, 2], [1, 1, 2, 66_000]] {
+        record(long_sampling(&Placer::plain(&gpu()), output), output);
+    }
+}

@@ -238,6 +238,28 @@ fn ctc_matches_the_reference_and_checks_its_targets() {
     }
     expect_error(CtcTargets::new(&dnn, 5, &[[5]], &[3]), &["label 5"]);
     expect_error(CtcTargets::new(&dnn, 5, &[[0]], &[3]), &["label 0"]);
-    expect_error(CtcTargets::new(&dnn, 5, &[[1, 1]], &[2]), &["needs 3 steps"]);
     expect_error(CtcTargets::new(&dnn, 5, &[[1; 256]], &[600]), &["limit is 255"]);
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn a_sequence_that_is_too_short_for_its_labels_spoils_no_other() -> Result<()> {
+    let p = &Placer::plain(&gpu());
+    let labels = [vec![1], vec![1, 1], vec![2], vec![]];
+    let targets = CtcTargets::new(&**p, 3, &labels, &[2, 2, 0, 0])?;
+    let (logits, values) = p.input::<f32>(&[2, 4, 3])?;
+    let first = |logits: &Array| sequence::ctc(logits, &labels[..1], &[2]);
+    for deterministic in [false, true] {
+        let mut losses = p.output(&[4])?;
+        let mut dlogits = p.output(&values.dims)?;
+        let ctc = CtcLossDescriptor::<f32>::new(deterministic)?;
+        ctc.loss(p, &targets, &*logits, &mut *losses, Some(&mut *dlogits))?;
+        let data = vec![first(&values).data[0], f64::INFINITY, f64::INFINITY, 0.0];
+        losses.expect(&Array { dims: vec![4], data }, deterministic)?;
+        dlogits.expect_differences(
+            &gradient(&values, &Array::filled(&[1], 1.0), first),
+            deterministic,
+        )?;
+    }
+    Ok(())
 }

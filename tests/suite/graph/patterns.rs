@@ -96,15 +96,21 @@ fn products() -> Vec<(String, Build)> {
         }),
         named("inference batch norm, ReLU, convolution", move |p| {
             let (x, xs) = p.nhwc::<f16>(&case().x)?;
-            let [scale, bias, mean, inv_std] =
-                [0; 4].map(|_| p.nhwc::<f32>(&[1, 32, 1, 1]).unwrap());
+            let [scale, bias, mean] = [0; 3].map(|_| p.nhwc::<f32>(&[1, 32, 1, 1]).unwrap());
+            let variance = p.given::<f32>(Layout::nhwc([1, 32, 1, 1]), |x| x + 1.0)?;
             let (w, ws) = p.nhwc::<f16>(&case().w)?;
             let t = p.g.conv(&case().parameters(), x, w)?;
-            let t = p.g.batch_norm_inference(t, (scale.0, bias.0), (mean.0, inv_std.0))?;
+            let running = Running { mean: mean.0, variance: variance.0 };
+            let t = p.g.batch_norm_inference(
+                &Norm::batch().epsilon(0.1),
+                t,
+                (scale.0, bias.0),
+                running,
+            )?;
             let normal = case()
                 .forward(&xs, &ws)
                 .zip(&mean.1, |y, mean| y - mean)
-                .zip(&inv_std.1, |y, inv_std| y * inv_std);
+                .zip(&variance.1, |y, variance| y / (variance + 0.1).sqrt());
             p.result::<f16>(
                 t,
                 normal.zip(&scale.1, |y, scale| y * scale).zip(&bias.1, |y, bias| y + bias),

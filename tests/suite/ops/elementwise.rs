@@ -57,14 +57,48 @@ pub fn reduce<T: Float>(
     kept: &[usize],
     reduction: Reduction,
 ) -> Result<()> {
-    let ((x, xs), mut y, mut wide) =
-        (p.input::<T>(dims)?, p.output::<T>(kept)?, p.output::<f32>(kept)?);
-    p.reduce(reduction, &*x, &mut *y)?;
-    if T::DATA_TYPE == DataType::F16 {
-        p.reduce(reduction, &*p.holding::<f16>(&xs)?, &mut *wide)?;
-        wide.expect_sums(&dense::reduce(reduction, &xs, kept), ("to f32", reduction, dims, p))?;
+    let multiplies = matches!(reduction, Reduction::Product | Reduction::ProductOfNonZeros);
+    let (mut x, mut xs) = p.input::<T>(dims)?;
+    if multiplies {
+        // Factors near 1, and a few zeros, keep a long product far from 0 and from overflow.
+        let spread = (terms_of_each(dims, kept) as f64).sqrt().max(4.0);
+        let factor = |x: f64| {
+            if x > 0.9 && reduction != Reduction::Product {
+                0.0
+            } else {
+                (x.signum() - x * 2.0).exp2().powf(spread.recip()).copysign(x)
+            }
+        };
+        xs = p.values::<f64>(dims).map(|x| T::from_f64(factor(x)).to_f64());
+        x = p.holding(&xs)?;
     }
-    y.expect_sums(&dense::reduce(reduction, &xs, kept), (reduction, dims, p))
+    // Only in a sum can terms cancel. Its error is measured against their root sum of squares.
+    let expected = dense::reduce(reduction, &xs, kept);
+    let terms = dense::reduce(Reduction::Norm2, &xs, kept).largest();
+    let floor = match reduction {
+        Reduction::Sum => terms.min(floor_of_sums(&expected)),
+        Reduction::Mean => terms.min(floor_of_sums(&expected)) / terms_of_each(dims, kept) as f64,
+        _ => 0.0,
+    };
+    let mut y = p.output::<T>(kept)?;
+    p.reduce(reduction, &*x, &mut *y)?;
+    expect_within::<T>(&y.read()?, &expected, floor, (reduction, dims, p));
+    if T::DATA_TYPE == DataType::F16 {
+        let mut wide = p.output::<f32>(kept)?;
+        p.reduce(reduction, &*p.holding::<f16>(&xs)?, &mut *wide)?;
+        expect_within::<f32>(&wide.read()?, &expected, floor, ("to f32", reduction, dims, p));
+    }
+    Ok(())
+}
+
+/// How many elements go into each result.
+fn terms_of_each(dims: &[usize], kept: &[usize]) -> usize {
+    dims.iter()
+        .zip(kept)
+        .filter(|(_, kept)| **kept == 1)
+        .map(|(dim, _)| dim)
+        .product::<usize>()
+        .max(1)
 }
 
 pub fn copy<T: Float>(p: &Placer, from: &[usize], dims: &[usize]) -> Result<()> {

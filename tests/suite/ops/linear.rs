@@ -138,3 +138,24 @@ fn exact_products_of_few_rows_match_the_reference() -> Result<()> {
     }
     Ok(())
 }
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn an_activation_keeps_its_parameters_without_a_bias() -> Result<()> {
+    let p = &Placer::plain(&gpu());
+    let (a, lefts) = p.input::<f16>(&[64, 64])?;
+    let (b, rights) = p.input::<f16>(&[64, 64])?;
+    let (x, xs) = p.input::<f16>(&[8192, 256])?;
+    let (w, ws) = p.input::<f16>(&[256, 256])?;
+    let (small, large) = (product(&lefts, &rights), product(&xs, &transposed(&ws)));
+    for activation in [Activation::LeakyRelu(0.2.into()), Activation::ClippedRelu(1.0.into())] {
+        let epilogue = Epilogue::new().activation(activation);
+        let mut c = p.output(&small.dims)?;
+        let mut y = p.output(&large.dims)?;
+        p.matmul(&*a, &*b, &epilogue, &mut *c)?;
+        p.linear(&*x, &*w, &epilogue, &mut *y)?;
+        c.expect(&small.map(|y| crate::reference::activation::apply(activation, y)), activation)?;
+        y.expect(&large.map(|y| crate::reference::activation::apply(activation, y)), activation)?;
+    }
+    Ok(())
+}

@@ -119,11 +119,11 @@ impl Case {
             let Some(largest) = scores.iter().map(|score| score.1).reduce(f64::max) else {
                 continue;
             };
-            statistics.data[row] =
-                largest + scores.iter().map(|score| (score.1 - largest).exp()).sum::<f64>().ln();
+            let total = scores.iter().map(|score| (score.1 - largest).exp()).sum::<f64>();
+            statistics.data[row] = largest + total.ln();
             let weights = scores
                 .iter()
-                .map(|&(j, score)| (j, (score - statistics.data[row]).exp(), at(kept, j, 1.0)));
+                .map(|&(j, score)| (j, (score - largest).exp() / total, at(kept, j, 1.0)));
             weights.clone().for_each(|(j, weight, kept)| {
                 add(&mut o.data[span(row, 1)], weight * kept, &v.data[span(cached(j), 1)])
             });
