@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import fusions
 import operations
 import torch
 from measure import captured, checked, checksum, micros, pattern, report, timed_round
@@ -119,6 +120,7 @@ CASES = {
     "call": call,
     "attention": attention,
     "wide": operations.wide,
+    "fusions": fusions.run,
 }
 CASES |= {f"compiled:{batch}": functools.partial(compiled, batch) for batch in BATCHES}
 for case in sys.argv[2:]:

@@ -48,7 +48,7 @@ pub enum Error {
     Unsupported {
         /// What was attempted.
         operation: &'static str,
-        /// cuDNN's reasons, and the likely cure.
+        /// Why not and what to do, and then the library's own words.
         reason: String,
     },
     /// Device or pinned memory ran out. Everything stays usable.
@@ -68,6 +68,14 @@ pub enum Error {
         /// The `cudnnStatus_t`.
         status: u32,
         /// The status's name and cuDNN's last message.
+        message: String,
+    },
+    /// A cuBLASLt call failed.
+    #[error("cuBLASLt failed with status {status}: {message}")]
+    Cublas {
+        /// The `cublasStatus_t`.
+        status: u32,
+        /// cuBLASLt's description of the status.
         message: String,
     },
     /// NVRTC could not compile a kernel.

@@ -2,8 +2,8 @@
 //!
 //! There are three ways in, on the same tensors:
 //!
-//! - [`Cudnn`]'s one-call operations, which find a fast route for any layout and cache it.
-//! - A [`Graph`] of your own, fused by cuDNN into a [`Plan`].
+//! - [`Cudnn`]'s one-call operations, which take any layout, and cache what they prepare.
+//! - A [`Graph`] of your own, compiled into a [`Plan`] over cuDNN, cuBLASLt and generated kernels.
 //! - cuDNN's classic [`descriptor`]s, each destroyed by `Drop`.
 //!
 //! ```no_run
@@ -47,38 +47,31 @@
 // From the ground up: a module imports only from the groups above its own.
 mod error;
 
-mod element;
+mod data;
 mod layout;
 pub mod params;
-mod sizes;
-mod spec;
 
-mod errata;
-mod exit;
-mod ffi;
-pub mod log;
-mod nvrtc;
-mod version;
+mod native;
 
 pub mod cuda;
 
-mod cache;
-mod handle;
-mod handle_pool;
-mod kernel;
-mod operand;
 mod tensor;
 
+mod launch;
+
+pub mod graph;
 pub mod indices;
 
-pub mod descriptor;
-pub mod graph;
+mod backend;
 
+mod schedule;
+
+mod compile;
+
+pub mod descriptor;
 pub mod plan;
 
 pub mod ops;
-mod own_work;
-mod replay;
 
 pub mod interop;
 
@@ -86,17 +79,18 @@ pub use cudnn_sys as sys;
 pub use float8::{F8E4M3, F8E5M2};
 pub use half::{bf16, f16};
 
-pub use element::{DataType, Element, Float};
+pub use data::element::{DataType, Element, Float};
+pub use data::spec::TensorSpec;
 pub use error::{Error, Result};
 pub use graph::Graph;
-pub use handle::Handle;
+pub use launch::handle::Handle;
+pub use launch::own_work::OwnWork;
 pub use layout::{Format, Layout, MAX_RANK};
-pub use nvrtc::check_compiler;
+pub use native::log;
+pub use native::nvrtc::check_compiler;
+pub use native::version::Version;
+pub use ops::Replay;
 pub use ops::{Cudnn, Epilogue};
-pub use own_work::OwnWork;
 pub use params::{Activation, Attention, Blend, Convolution, Norm, Pooling};
 pub use plan::{Options, Plan};
-pub use replay::Replay;
-pub use spec::TensorSpec;
 pub use tensor::{AsTensor, AsTensorMut, Tensor, TensorView, TensorViewMut};
-pub use version::Version;

@@ -3,11 +3,13 @@
 //! Usage: `bench FOLDER CASE`, where the folder is shared with the peers' scripts. Each result is a
 //! line of JSON with a checksum, which `run.py` holds against the peers'.
 
+mod bandwidth;
 mod calls;
 #[allow(dead_code)]
 #[path = "../../examples/resnet/checkpoint.rs"]
 mod checkpoint;
 mod convolutions;
+mod fusions;
 mod measure;
 #[path = "../../examples/resnet/model.rs"]
 mod model;
@@ -34,6 +36,8 @@ fn main() -> Result<()> {
         ("start/attention", name) => operations::start_attention(folder, name),
         ("attention", _) => operations::attention(),
         ("wide", _) => operations::wide(),
+        ("bandwidth", _) => bandwidth::run(),
+        ("fusions", _) => fusions::run(),
         ("trial", _) => trials::run(folder),
         _ => bail!("there is no case {case}"),
     }

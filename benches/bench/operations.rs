@@ -15,7 +15,7 @@ use cudnnxx::ops::*;
 use cudnnxx::params::*;
 use cudnnxx::{Cudnn, Float, Format, Layout, Options, Tensor, bf16, f16};
 
-use crate::measure::{checked, eager, pattern, report, scaled, time};
+use crate::measure::{checked, pattern, report, scaled, time};
 
 const CAUSAL: Attention = Attention::new().causal(Diagonal::TopLeft);
 const HEADS: [usize; 4] = [4, 32, 4096, 128];
@@ -314,7 +314,7 @@ impl Bench {
 }
 
 pub fn wide() -> Result<()> {
-    let dnn = &eager(&Cudnn::new(0)?);
+    let dnn = &Cudnn::new(0)?;
     for (size, images, side, rows, steps) in
         [("tiny", 1, 12, 8, 12), ("large", 48, 72, 12_000, 100)]
     {

@@ -1,11 +1,11 @@
 //! Ideas for a faster ResNet-50, each beside what the library does without it.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use cudnnxx::plan::Tuning;
-use cudnnxx::{Activation, Cudnn, Epilogue, Graph, Layout, Options, Pooling, Tensor, f16};
+use cudnnxx::{Activation, Cudnn, Epilogue, Graph, Options, Tensor, f16};
 
 use crate::convolutions::{Layer, layers, problem};
 use crate::measure::{checked, pattern, report, time, time_replayed, tuned, untuned};
@@ -159,63 +159,8 @@ fn slices(dnn: &Cudnn, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn pooling(dnn: &Cudnn) -> Result<()> {
-    for (name, pooling, dims) in [
-        ("max", Pooling::max([3, 3]).stride([2, 2]).padding([1, 1]), [BATCH, 64, 112, 112]),
-        ("average", Pooling::average([7, 7]), [BATCH, 2048, 7, 7]),
-    ] {
-        let x = pattern::<f16>(dnn, Layout::nhwc(dims)?, 1)?;
-        let (mut y, descriptor, mut g) = (
-            Tensor::zeros(dnn, pooling.output_layout(x.layout())?)?,
-            cudnnxx::descriptor::PoolingDescriptor::new(&pooling)?,
-            Graph::new(),
-        );
-        let gx = g.input("x", &x);
-        let t = g.pool(&pooling, gx)?;
-        let (gy, plan, case) =
-            (g.output("y", t)?, dnn.plan(&g)?, &format!("trial/compiled-{name}-pooling"));
-        checked(
-            dnn,
-            case,
-            "without",
-            time_replayed(dnn, || descriptor.forward(dnn, cudnnxx::Blend::REPLACE, &x, &mut y))?,
-            &y,
-        )?;
-        checked(
-            dnn,
-            case,
-            "with",
-            time_replayed(dnn, || plan.bind().input(gx, &x).output(gy, &mut y).launch())?,
-            &y,
-        )?;
-    }
-    Ok(())
-}
-
-/// The first call of a fused matmul on a second shape, and then its launches.
-fn kernel_cache(dnn: &Cudnn) -> Result<()> {
-    for (name, options, activation) in [
-        ("without", Options::new(), Activation::Tanh),
-        ("with", Options::new().kernel_cache(true), Activation::Sigmoid),
-    ] {
-        let (dnn, w) =
-            (&dnn.with_options(options), pattern::<f16>(dnn, Layout::packed([2048, 2048])?, 2)?);
-        for rows in [4096, 4160, 4224] {
-            let x = pattern::<f16>(dnn, Layout::packed([rows, 2048])?, 1)?;
-            let (mut y, start) = (Tensor::zeros(dnn, *x.layout())?, Instant::now());
-            let mut call = || dnn.linear(&x, &w, &Epilogue::new().activation(activation), &mut y);
-            call()?;
-            note(&format!("kernel-cache/plan-{rows}"), name, start.elapsed().as_secs_f64() * 1e6);
-            note(&format!("kernel-cache/launch-{rows}"), name, time(dnn, call)?);
-        }
-    }
-    Ok(())
-}
-
 pub fn run(folder: &Path) -> Result<()> {
     let dnn = &tuned()?;
-    [branches, stem, folded_shortcut, pooling, kernel_cache, knobs_and_matmuls]
-        .iter()
-        .try_for_each(|trial| trial(dnn))?;
+    [branches, stem, folded_shortcut, knobs_and_matmuls].iter().try_for_each(|trial| trial(dnn))?;
     slices(dnn, folder)
 }

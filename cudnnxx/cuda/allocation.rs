@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::{Event, Stream, foreign_capture};
 use crate::Result;
 use crate::error::report;
-use crate::ffi::cuda;
+use crate::native::ffi::cuda;
 
 pub(crate) struct Allocation {
     stream: Stream,

@@ -4,20 +4,20 @@
 //! using the real one. Each step depends only on the earlier steps whose memory it shares.
 
 use std::cell::Cell;
+use std::mem::take;
 use std::ops::Range;
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cudnn_sys::cuda as sys;
 use fixedbitset::FixedBitSet;
 
+use super::captured::{Captured, Recorded};
 use super::raw_graph::{self, RawGraph};
 use super::temporaries::Temporaries;
 use super::watch::Watching;
 use super::{Allocation, KeepAlive, Lease, Owner, Stream, foreign_capture};
 use crate::error::{ensure, report};
-use crate::ffi::cuda;
 use crate::{Error, Result};
 
 /// The most launches in one recording. Finding their order takes quadratic time.
@@ -47,10 +47,9 @@ impl<'a> Touch<'a> {
 }
 
 struct Step {
+    launch: Recorded,
     /// Byte ranges, and whether each is written.
     touches: Vec<(Range<u64>, bool)>,
-    /// The graph nodes that end the step.
-    ends: Vec<sys::CUgraphNode>,
     /// This step and every one that it follows.
     lineage: FixedBitSet,
 }
@@ -153,7 +152,7 @@ pub(super) fn submit<const N: usize>(
         return Ok(());
     }
     match Borrowed::take().of(stream)? {
-        Some(capture) => capture.step(touches, 0, None, |raw, _| work(raw)),
+        Some(capture) => capture.step("copy or fill", touches, 0, None, |raw, _| work(raw)),
         None => {
             if foreign_capture::is_active(stream)? {
                 keep_for_foreign_graph(stream, touches, None)?;
@@ -200,7 +199,7 @@ pub(crate) fn join<'a>(
     let mut touches: Vec<_> = touches.collect();
     touches.push(in_turn);
     // SAFETY: a step's stream is being captured.
-    capture.step(touches, 0, Some(holder), |raw, _| unsafe { graph.append_to(raw) })
+    capture.step("own work", touches, 0, Some(holder), |raw, _| unsafe { graph.append_to(raw) })
 }
 
 /// Captures what `body` queues on `stream` from this thread.
@@ -249,6 +248,7 @@ impl Capture {
     /// whatever owns the kernels that it launches. The context must be current.
     pub fn step<'a>(
         &mut self,
+        name: &'static str,
         touches: impl IntoIterator<Item = Touch<'a>>,
         workspace: usize,
         holder: Option<Owner>,
@@ -256,7 +256,8 @@ impl Capture {
     ) -> Result<()> {
         let index = self.steps.len();
         ensure!(index < MAX_STEPS, "record", "a replay holds at most {MAX_STEPS} launches");
-        let mut step = Step { touches: Vec::new(), ends: Vec::new(), lineage: FixedBitSet::new() };
+        let launch = Recorded { name, after: Vec::new(), ends: Vec::new() };
+        let mut step = Step { launch, touches: Vec::new(), lineage: FixedBitSet::new() };
         for touch in touches.into_iter().filter(|touch| !touch.bytes.is_empty()) {
             let owner = touch.owner.ok_or_else(|| borrowed(touch.name))?;
             if !self.temporaries.note_use(touch.name, touch.bytes.start, touch.writes)? {
@@ -270,14 +271,15 @@ impl Capture {
         for (position, earlier) in self.steps.iter().enumerate().rev() {
             if !step.lineage.contains(position) && step.conflicts_with(earlier) {
                 step.lineage.union_with(&earlier.lineage);
-                after.extend(&earlier.ends);
+                step.launch.after.push(position);
+                after.extend(&earlier.launch.ends);
             }
         }
         let workspace = self.workspace(workspace, &step.lineage)?;
         step.lineage.grow_and_insert(index);
         let raw = self.private.as_raw();
         let ends = self.capture_after(after, || work(raw, workspace));
-        step.ends = ends.inspect_err(|error| self.failure = Some(error.clone()))?;
+        step.launch.ends = ends.inspect_err(|error| self.failure = Some(error.clone()))?;
         self.steps.push(step);
         Ok(())
     }
@@ -314,43 +316,36 @@ impl Capture {
         }
     }
 
-    /// Ends the capture, and passes the graph to `using` before destroying it.
-    fn end(&mut self, using: impl FnOnce(sys::CUgraph) -> Result<()>) -> Result<()> {
+    fn end(&mut self) -> Result<RawGraph> {
         self.capturing = false;
         let _context = self.private.enter()?;
         // The driver wants every branch joined to the stream, and the real stream will wait anyway.
-        let ends = self.steps.iter().flat_map(|step| step.ends.clone()).collect();
+        let ends = self.steps.iter().flat_map(|step| step.launch.ends.clone()).collect();
         let joined = self.capture_after(ends, || Ok(()));
         // SAFETY: `begin` started this capture.
         let graph = unsafe { RawGraph::end(self.private.as_raw()) }?;
-        joined.and_then(|_| using(graph.0))
+        joined.map(|_| graph)
     }
 
     fn finish(mut self) -> Result<Captured> {
         self.failure.take().map_or(Ok(()), Err)?;
         self.watching.expect_no_strays()?;
-        let mut executable = ptr::null_mut();
-        // SAFETY: the graph is live, and the pointer is to a local.
-        self.end(|graph| unsafe { cuda!(cuGraphInstantiateWithFlags(&mut executable, graph, 0)) })?;
-        let chained = self.steps.iter().enumerate().skip(1);
-        Ok(Captured {
-            stream: self.recorded.clone(),
-            executable: executable.into(),
-            steps: self.steps.len(),
-            parallel_steps: chained
-                .filter(|(index, step)| !step.lineage.contains(index - 1))
-                .count(),
-            _workspaces: self.workspaces.drain(..).map(|(memory, _)| memory).collect(),
-            _temporaries: std::mem::take(&mut self.temporaries),
-            _owners: std::mem::take(&mut self.owners),
-        })
+        let graph = self.end()?;
+        let _context = self.private.device().enter()?;
+        let launches = take(&mut self.steps).into_iter().map(|step| step.launch).collect();
+        let kept = Arc::new((
+            take(&mut self.workspaces),
+            take(&mut self.temporaries),
+            take(&mut self.owners),
+        ));
+        Captured::new(&self.recorded, graph, launches, kept)
     }
 }
 
 impl Drop for Capture {
     fn drop(&mut self) {
         if self.capturing {
-            report(self.end(|_| Ok(())));
+            report(self.end().map(drop));
         }
     }
 }
@@ -362,42 +357,5 @@ impl Step {
                 (*we_write || *they_write) && ours.start < theirs.end && theirs.start < ours.end
             })
         })
-    }
-}
-
-/// An executable CUDA graph, with everything that its nodes point to.
-pub(crate) struct Captured {
-    stream: Stream,
-    /// A graph may be launched by one thread at a time.
-    executable: parking_lot::Mutex<sys::CUgraphExec>,
-    pub steps: usize,
-    /// The steps that need not wait for the one recorded before them.
-    pub parallel_steps: usize,
-    _workspaces: Vec<Allocation>,
-    _temporaries: Temporaries,
-    _owners: Vec<Owner>,
-}
-
-// SAFETY: an executable graph may be used from any thread.
-unsafe impl Send for Captured {}
-// SAFETY: the lock keeps two threads from using it at once.
-unsafe impl Sync for Captured {}
-
-impl Captured {
-    pub fn launch(&self) -> Result<()> {
-        refuse(&self.stream, "replay")?;
-        let _context = self.stream.enter()?;
-        foreign_capture::refuse(&self.stream, "replay")?;
-        // SAFETY: all that the graph touches is owned here, and was lent for this stream.
-        unsafe { cuda!(cuGraphLaunch(*self.executable.lock(), self.stream.as_raw())) }
-    }
-}
-
-impl Drop for Captured {
-    fn drop(&mut self) {
-        let executable = *self.executable.get_mut();
-        // SAFETY: the graph is ours; the driver lets launches in flight finish.
-        let destroy = |_context| unsafe { cuda!(cuGraphExecDestroy(executable)) };
-        report(self.stream.device().enter().and_then(destroy));
     }
 }

@@ -3,7 +3,7 @@
 use super::capture::{self, Touch};
 use super::{Memory, MemoryMut, Stream, foreign_capture};
 use crate::error::ensure;
-use crate::ffi::cuda;
+use crate::native::ffi::cuda;
 use crate::{Element, Result};
 
 /// Queues a copy to the device.

@@ -6,10 +6,10 @@ use std::{fmt, ptr};
 use cudnn_sys::cuda as sys;
 use parking_lot::Mutex;
 
+use crate::data::sizes::{narrow, widen};
 use crate::error::report;
-use crate::exit::Inside;
-use crate::ffi::cuda;
-use crate::sizes::{narrow, widen};
+use crate::native::exit::Inside;
+use crate::native::ffi::cuda;
 use crate::{Error, Result};
 
 /// A GPU, through its primary context: the one that the CUDA runtime and frameworks use.
@@ -23,6 +23,7 @@ struct State {
     context: sys::CUcontext,
     pool: sys::CUmemoryPool,
     total_memory: usize,
+    processors: i32,
 }
 
 // SAFETY: the driver's contexts and pools may be used from any number of threads.
@@ -79,6 +80,7 @@ impl Device {
             context: ptr::null_mut(),
             pool: ptr::null_mut(),
             total_memory: 0,
+            processors: 0,
         };
         let id = narrow("device", ordinal)?;
         let properties = sys::CUmemPoolProps {
@@ -93,6 +95,8 @@ impl Device {
         // SAFETY: every pointer is to a local of the type that the call documents.
         unsafe {
             cuda!(cuDeviceGet(&mut state.raw, id))?;
+            let processors = sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+            cuda!(cuDeviceGetAttribute(&mut state.processors, processors, state.raw))?;
             cuda!(cuDevicePrimaryCtxRetain(&mut state.context, state.raw))?;
             let _context = state.enter()?;
             cuda!(cuMemGetInfo_v2(&mut 0, &mut state.total_memory))?;
@@ -131,6 +135,11 @@ impl Device {
             self.attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             self.attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         ))
+    }
+
+    /// The number of multiprocessors.
+    pub(crate) fn processors(&self) -> usize {
+        self.0.processors as usize
     }
 
     pub(crate) fn attribute(&self, attribute: sys::CUdevice_attribute) -> Result<usize> {

@@ -7,7 +7,7 @@ use cudnn_sys::cuda as sys;
 
 use super::{Device, Stream, capture};
 use crate::error::report;
-use crate::ffi::cuda;
+use crate::native::ffi::cuda;
 use crate::{Error, Result};
 
 /// A point in a stream's work, made by [`Stream::event`].

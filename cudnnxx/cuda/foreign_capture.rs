@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::{Owner, Stream, raw_graph};
 use crate::Result;
 use crate::error::{ensure, report};
-use crate::ffi::cuda;
+use crate::native::ffi::cuda;
 
 /// What destroyed graphs have let go of. The driver's thread, which says so, may not call CUDA.
 static RELEASED: Mutex<Vec<Owner>> = Mutex::new(Vec::new());

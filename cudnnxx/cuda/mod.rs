@@ -17,6 +17,7 @@
 mod allocation;
 mod buffer;
 pub(crate) mod capture;
+pub(crate) mod captured;
 mod copy;
 mod device;
 mod event;

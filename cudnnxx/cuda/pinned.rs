@@ -9,7 +9,7 @@ use cudnn_sys::cuda as sys;
 
 use super::{Device, Event, Stream};
 use crate::error::report;
-use crate::ffi::cuda;
+use crate::native::ffi::cuda;
 use crate::{Element, Error, Result};
 
 /// Host memory that the GPU can copy from and to while the program runs on. Acts as a slice.

@@ -6,7 +6,7 @@ use cudnn_sys::cuda as sys;
 
 use crate::Result;
 use crate::error::report;
-use crate::ffi::cuda;
+use crate::native::ffi::cuda;
 
 /// A graph that a capture has yielded.
 pub(super) struct RawGraph(pub sys::CUgraph);

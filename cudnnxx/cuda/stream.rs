@@ -10,7 +10,7 @@ use super::device::ContextGuard;
 use super::watch::{Using, Watch};
 use super::{Device, Event, Owner, foreign_capture};
 use crate::error::{ensure, report};
-use crate::ffi::cuda;
+use crate::native::ffi::cuda;
 use crate::{Error, Result};
 
 const LEGACY: sys::CUstream = ptr::without_provenance_mut(1);

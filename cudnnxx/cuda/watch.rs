@@ -15,7 +15,7 @@ use parking_lot::{Mutex, ReentrantMutex};
 use super::raw_graph::{self, RawGraph};
 use super::{Device, Stream};
 use crate::error::{ensure, report};
-use crate::ffi::cuda;
+use crate::native::ffi::cuda;
 use crate::{Error, Result};
 
 /// In `Watch::count`, one recording. The bits below count calls.

@@ -4,7 +4,7 @@ use cudnn_sys as sys;
 
 use super::owned::{Owned, kind};
 use super::route::{Factors, Route, Slot};
-use crate::ffi::cudnn;
+use crate::native::ffi::cudnn;
 use crate::{Activation, AsTensor, AsTensorMut, Blend, Error, Float, Format, Handle, Result};
 
 const OPERATION: &str = "activation";

@@ -8,12 +8,12 @@ use super::owned::{Owned, kind};
 use super::route::{Factors, Route, Slot};
 use crate::Blend;
 use crate::cuda::Stream;
-use crate::element::HostScalar;
-use crate::errata::Erratum;
+use crate::data::element::HostScalar;
+use crate::data::sizes::{narrow, narrow_all};
 use crate::error::ensure;
-use crate::ffi::{cudnn, raw_data_type};
+use crate::native::errata::Erratum;
+use crate::native::ffi::{cudnn, raw_data_type};
 use crate::params::{Reduction, Softmax};
-use crate::sizes::{narrow, narrow_all};
 use crate::{
     AsTensor, AsTensorMut, DataType, Element, Error, Float, Format, Handle, Layout, Result, Tensor,
 };

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use cudnn_sys as sys;
 
 use super::owned::{Owned, kind};
-use super::route::{Arguments, Route};
+use super::route::Route;
 use super::tensor::RawTensor;
 use crate::cuda::capture;
 use crate::error::ensure;
-use crate::ffi::cudnn;
+use crate::launch::arguments::Arguments;
 use crate::layout::expect_dims;
+use crate::native::ffi::cudnn;
 use crate::{AsTensor, AsTensorMut, DataType, Float, Format, Handle, Layout, Result, Tensor};
 
 const OPERATION: &str = "dropout";

@@ -4,10 +4,10 @@ use cudnn_sys as sys;
 
 use super::owned::{Owned, kind};
 use super::route::{Factors, Pointer, Route, Slot};
+use crate::data::sizes::narrow;
 use crate::error::ensure;
-use crate::ffi::cudnn;
+use crate::native::ffi::cudnn;
 use crate::params::Real;
-use crate::sizes::narrow;
 use crate::{AsTensor, AsTensorMut, Blend, Float, Format, Handle, Result};
 
 const OPERATION: &str = "local response normalization";

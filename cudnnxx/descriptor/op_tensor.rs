@@ -6,8 +6,8 @@ use cudnn_sys as sys;
 
 use super::owned::{Owned, kind};
 use super::route::{Factors, Pointer, Route, Slot};
-use crate::element::HostScalar;
-use crate::ffi::{cudnn, raw_data_type};
+use crate::data::element::HostScalar;
+use crate::native::ffi::{cudnn, raw_data_type};
 use crate::{AsTensor, AsTensorMut, Blend, DataType, Float, Format, Handle, Result};
 
 kind!(cudnnOpTensorStruct, cudnnCreateOpTensorDescriptor, cudnnDestroyOpTensorDescriptor);
@@ -131,15 +131,6 @@ impl Route {
                 stage.op_tensor_once(op, [a, b, c], factors, second)
             })
         })
-    }
-
-    /// Copies `from` over `to`, which holds zeros, broadcasting it. A plain sum adds a zero, which
-    /// loses the sign of -0, so the zeros are taken away instead.
-    pub(super) fn copy_over_zeros(&mut self, from: Slot, to: Slot) -> Result<()> {
-        let (less, one) =
-            (Factors::Fixed(Blend::new(-1.0, -1.0)), HostScalar::factor(to.data_type(), 1.0));
-        let add = if from.dims() == to.dims() { Self::op_tensor_once } else { Self::op_tensor };
-        add(self, TensorOp::Add, [to, from, to], less, Pointer::constant(one))
     }
 
     /// For slots of at most five dims, with any strides.

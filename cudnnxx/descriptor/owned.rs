@@ -21,12 +21,12 @@ macro_rules! kind {
             fn create() -> $crate::Result<*mut Self> {
                 let mut raw = std::ptr::null_mut();
                 // SAFETY: the pointer is to a local.
-                unsafe { $crate::ffi::cudnn!($create(&mut raw)) }.map(|()| raw)
+                unsafe { $crate::native::ffi::cudnn!($create(&mut raw)) }.map(|()| raw)
             }
 
             unsafe fn destroy(raw: *mut Self) -> $crate::Result<()> {
                 // SAFETY: the caller's promise.
-                unsafe { $crate::ffi::cudnn!($destroy(raw)) }
+                unsafe { $crate::native::ffi::cudnn!($destroy(raw)) }
             }
         }
     };

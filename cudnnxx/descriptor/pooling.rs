@@ -5,9 +5,9 @@ use cudnn_sys as sys;
 use super::TensorDescriptor;
 use super::owned::{Owned, kind};
 use super::route::{Factors, Route, Slot, try_map};
-use crate::ffi::cudnn;
+use crate::data::sizes::{narrow, narrow_all};
+use crate::native::ffi::cudnn;
 use crate::params::PoolingMode;
-use crate::sizes::{narrow, narrow_all};
 use crate::{AsTensor, AsTensorMut, Blend, Float, Handle, Layout, Pooling, Result};
 
 const OPERATION: &str = "pooling";

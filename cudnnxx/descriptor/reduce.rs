@@ -7,10 +7,10 @@ use cudnn_sys as sys;
 use super::TensorOp;
 use super::owned::{Owned, kind};
 use super::route::{Factors, Pointer, Route, Slot};
-use crate::element::HostScalar;
-use crate::errata::Erratum;
-use crate::ffi::{cudnn, raw_data_type};
+use crate::data::element::HostScalar;
 use crate::layout::{collapse, stretches};
+use crate::native::errata::Erratum;
+use crate::native::ffi::{cudnn, raw_data_type, raw_reduction};
 use crate::params::Reduction;
 use crate::{
     Activation, AsTensor, AsTensorMut, Blend, DataType, Error, Float, Format, Handle, Layout,
@@ -24,20 +24,6 @@ kind!(
     cudnnCreateReduceTensorDescriptor,
     cudnnDestroyReduceTensorDescriptor
 );
-
-pub(crate) fn raw_reduction(reduction: Reduction) -> sys::cudnnReduceTensorOp_t {
-    match reduction {
-        Reduction::Sum => sys::CUDNN_REDUCE_TENSOR_ADD,
-        Reduction::Product => sys::CUDNN_REDUCE_TENSOR_MUL,
-        Reduction::Min => sys::CUDNN_REDUCE_TENSOR_MIN,
-        Reduction::Max => sys::CUDNN_REDUCE_TENSOR_MAX,
-        Reduction::AbsMax => sys::CUDNN_REDUCE_TENSOR_AMAX,
-        Reduction::Mean => sys::CUDNN_REDUCE_TENSOR_AVG,
-        Reduction::Norm1 => sys::CUDNN_REDUCE_TENSOR_NORM1,
-        Reduction::Norm2 => sys::CUDNN_REDUCE_TENSOR_NORM2,
-        Reduction::ProductOfNonZeros => sys::CUDNN_REDUCE_TENSOR_MUL_NO_ZEROS,
-    }
-}
 
 type RawReduce = Owned<sys::cudnnReduceTensorStruct>;
 

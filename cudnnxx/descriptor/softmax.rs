@@ -3,7 +3,7 @@
 use cudnn_sys as sys;
 
 use super::route::{Factors, Route, Slot, try_map};
-use crate::ffi::cudnn;
+use crate::native::ffi::cudnn;
 use crate::params::Softmax;
 use crate::{AsTensor, AsTensorMut, Blend, Float, Format, Handle, Result};
 

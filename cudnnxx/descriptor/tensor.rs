@@ -6,8 +6,8 @@ use cudnn_sys as sys;
 
 use super::owned::{Owned, kind};
 use crate::cuda::Memory;
-use crate::ffi::{cudnn, raw_data_type};
-use crate::sizes::{narrow, narrow_all};
+use crate::data::sizes::{narrow, narrow_all};
+use crate::native::ffi::{cudnn, raw_data_type};
 use crate::{DataType, Element, Error, Format, Layout, Result, Tensor};
 
 kind!(cudnnTensorStruct, cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);

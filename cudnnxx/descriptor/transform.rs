@@ -1,11 +1,15 @@
 //! Copying, adding, filling and scaling whole tensors.
 
+use std::sync::Arc;
+
 use super::route::{Factors, Pointer, Route, Slot};
-use crate::element::{HostScalar, read_factor};
-use crate::ffi::{cuda, cudnn};
-use crate::layout::{Dims, common_format};
+use crate::backend::generated::Program;
+use crate::data::element::{HostScalar, read_factor};
+use crate::graph::{Storage, Value};
+use crate::layout::common_format;
+use crate::native::ffi::{cuda, cudnn};
 use crate::{
-    AsTensor, AsTensorMut, Blend, DataType, Float, Format, Handle, Layout, Result, TensorSpec,
+    AsTensor, AsTensorMut, Blend, Float, Format, Graph, Handle, Layout, Result, TensorSpec,
 };
 
 /// `y = alpha * x + beta * y`, between any layouts. `x` is broadcast to `y`, as NumPy does it.
@@ -51,116 +55,80 @@ pub fn scale_tensor<T: Float>(
 }
 
 impl Route {
-    /// Copies between any strides and float types, broadcasting `from`.
+    /// Copies between any strides and types, broadcasting `from`.
     pub fn copy(&mut self, from: Slot, to: Slot) -> Result<()> {
-        self.transform(from, to, Factors::REPLACE)
+        if from == to {
+            return Ok(());
+        }
+        let from = from.stretched_to(to.dims())?;
+        let bytes = to.spec.bytes();
+        if bytes > 0
+            && to.layout().is_dense()
+            && from.data_type() == to.data_type()
+            && from.layout().is_equivalent(to.layout())
+        {
+            // SAFETY: both tensors fill `bytes`.
+            return self.call([from.at(), to.at()], 0, move |call, [from, to]| unsafe {
+                cuda!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, bytes, call.stream))
+            });
+        }
+        let mut graph = Graph::new();
+        let source = graph.push_input(from.name, from.spec);
+        self.generated_cast(graph, source, &[from, to])
+    }
+
+    /// Adds a generated kernel that writes `source` to the last of `slots`. The others are the
+    /// inputs of `graph`.
+    fn generated_cast(&mut self, mut graph: Graph, source: Value, slots: &[Slot]) -> Result<()> {
+        let to = slots[slots.len() - 1];
+        if to.is_empty() {
+            return Ok(());
+        }
+        graph.push_output(to.name, source, to.spec)?;
+        let device = self.handle.device();
+        let kernel = Arc::new(Program::of(&graph, device.processors())).kernel(
+            &graph,
+            device,
+            None,
+            || (),
+        )?;
+        self.step(kernel, slots, &[])
     }
 
     /// `to = alpha * from + beta * to`, as [`copy`](Self::copy) pairs their elements.
     pub fn transform(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
-        let stays = from == to && factors == Factors::REPLACE;
+        if factors == Factors::REPLACE {
+            return self.copy(from, to);
+        }
         let from = from.stretched_to(to.dims())?;
-        let in_kind = from.data_type() == to.data_type();
-        let (bytes, dense) = (to.spec.bytes(), to.layout().is_dense());
-        if stays || to.is_empty() {
-            Ok(())
-        } else if in_kind
-            && dense
-            && factors == Factors::REPLACE
-            && from.layout().is_equivalent(to.layout())
-        {
-            // SAFETY: both tensors fill `bytes`.
-            self.call([from.at(), to.at()], 0, move |call, [from, to]| unsafe {
-                cuda!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, bytes, call.stream))
+        let adds = from.dims() != to.dims() && from.data_type() == to.data_type() && !to.is_empty();
+        let from_all = from.view(from.layout().broadcast_to(to.dims())?)?;
+        self.prefer(adds, &|route| route.add(from, to, factors), &|route| {
+            route.elementwise([to, from_all], &|route, [to, from]| {
+                route.stage(Format::RowMajor, &|stage| {
+                    let from = stage.input_as(from, stage.typed(from, to.data_type())?)?;
+                    let to = stage.blended(to, factors)?;
+                    stage.transform_packed(from, to, factors)
+                })
             })
-        } else if from.dims() != to.dims() {
-            self.broadcast(from, to, factors)
-        } else {
-            self.elementwise([to, from], &|route, [to, from]| {
-                route.transform_collapsed(from, to, factors)
-            })
-        }
-    }
-
-    /// `cudnnTransformTensor` is fast on whole rows and on transposes, and ten times as slow as
-    /// a sum on most else. But a sum cannot convert.
-    fn transform_collapsed(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
-        let transposes = matches!(from.layout().strides(), [1, _] | [_, 1, _]);
-        let rows = |slot: Slot| {
-            slot.layout().is_disjoint() && matches!(slot.layout().strides(), [1] | [_, 1])
-        };
-        let suits = (rows(from) && rows(to))
-            || (transposes && from.layout().is_dense() && to.layout().is_dense());
-        let transform =
-            |route: &mut Self| route.transform_once(as_image(from)?, as_image(to)?, factors);
-        if suits || !from.data_type().is_float() || !to.data_type().is_float() {
-            transform(self)
-        } else if from.data_type() == to.data_type() {
-            self.first_of(&[
-                &|route| route.transform_by_adding(from.with_rank(4)?, to.with_rank(4)?, factors),
-                &transform,
-            ])
-        } else {
-            self.stage(Format::RowMajor, &|stage| {
-                let (from, to) = (stage.input(from)?, stage.blended(to, factors)?);
-                stage.transform(from, to, factors)
-            })
-        }
-    }
-
-    fn transform_once(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
-        let types = [from, to].map(|slot| slot.data_type());
-        let bytes = types[0] == types[1] && types[0].size() == 1;
-        let (from, to) = if bytes {
-            (from.retyped(DataType::I8)?, to.retyped(DataType::I8)?)
-        } else {
-            (from, to)
-        };
-        if !bytes && !types.iter().all(|data_type| data_type.is_float()) {
-            return Err(self.refusal(format_args!(
-                "`{}` must be packed and aligned, as it is {}",
-                from.name, types[0]
-            )));
-        }
-        if types[1] == DataType::F64 && types[0] != types[1] {
-            return Err(self.refusal(format_args!("cuDNN cannot convert {} to f64", types[0])));
-        }
-        if types[0].size() == 2 && types[1] != types[0] && types[1] != DataType::F32 {
-            // cuDNN converts 16-bit types only to `f32`.
-            return self.scope(|route| {
-                let wide = route.scratch(DataType::F32, to.layout().like(to.dims())?)?;
-                route.transform_once(from, wide, Factors::REPLACE)?;
-                route.transform_once(wide, to, factors)
-            });
-        }
-        let format = common_format([from.layout(), to.layout()]);
-        let (xd, yd) = (from.describe(format)?, to.describe(format)?);
-        let [alpha, beta] = factors.pointers(types[0]);
-        // SAFETY: the descriptors describe the slots.
-        self.call([alpha, from.at(), beta, to.at()], 0, move |call, [alpha, x, beta, y]| unsafe {
-            cudnn!(cudnnTransformTensor(call.handle, alpha, xd.as_raw(), x, beta, yd.as_raw(), y))
         })
     }
 
-    /// For collapsed slots of one type and the same dims.
-    fn transform_by_adding(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
-        if factors != Factors::REPLACE {
-            return self.add(from, to, factors);
-        }
-        if to.layout().is_dense() {
-            self.zero(to)?;
-        } else {
-            let zero = self.scratch(to.data_type(), Layout::packed(vec![1; to.rank()])?)?;
-            self.zero(zero)?;
-            self.add(zero, to, factors)?;
-        }
-        self.copy_over_zeros(from, to)
+    /// `cudnnTransformTensor`, for slots of one type and one packed layout.
+    fn transform_packed(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
+        let d = to.view(Layout::packed([1, to.len(), 1, 1])?)?.describe(Format::ChannelsLast)?;
+        let [alpha, beta] = factors.pointers(to.data_type());
+        // SAFETY: the descriptor describes both slots.
+        self.call([alpha, from.at(), beta, to.at()], 0, move |call, [alpha, x, beta, y]| unsafe {
+            cudnn!(cudnnTransformTensor(call.handle, alpha, d.as_raw(), x, beta, d.as_raw(), y))
+        })
     }
 
     /// `cudnnAddTensor`, for slots of one type, of which `from` stretches to `to`.
     pub fn add(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
         let format = common_format([from.layout(), to.layout()]);
-        let (xd, yd) = (from.describe(format)?, to.describe(format)?);
+        let xd = from.describe(format)?;
+        let yd = to.describe(format)?;
         let [alpha, beta] = factors.pointers(to.data_type());
         // SAFETY: the descriptors describe the slots, and `from` stretches to `to`.
         self.try_call(
@@ -170,24 +138,6 @@ impl Route {
                 cudnn!(cudnnAddTensor(call.handle, alpha, xd.as_raw(), x, beta, yd.as_raw(), y))
             },
         )
-    }
-
-    fn broadcast(&mut self, from: Slot, to: Slot, factors: Factors) -> Result<()> {
-        let (data_type, copies) = (to.data_type(), factors == Factors::REPLACE);
-        let over_zeros = |route: &mut Self| {
-            route.stage(Format::RowMajor, &|stage| {
-                let source = stage
-                    .input_as(from, TensorSpec::of(data_type, to.layout().like(from.dims())?))?;
-                let direct = copies && to.layout().is_dense();
-                let whole = if direct { to } else { stage.scratch_like(to)? };
-                stage.zero(whole)?;
-                stage.copy_over_zeros(source, whole)?;
-                if direct { Ok(()) } else { stage.transform(whole, to, factors) }
-            })
-        };
-        // That call knows only the patterns of a bias, and does not copy -0.
-        let adds = from.data_type() == data_type && !(copies && data_type.is_float());
-        self.prefer(adds, &|route| route.add(from, to, factors), &over_zeros)
     }
 
     pub fn zero(&mut self, slot: Slot) -> Result<()> {
@@ -200,11 +150,13 @@ impl Route {
             return Ok(());
         }
         if !slot.layout().is_dense() {
-            return self.scope(|route| {
-                let dense = route.scratch_like(slot)?;
-                route.fill(dense, value)?;
-                route.copy(dense, slot)
-            });
+            let mut graph = Graph::new();
+            let number = graph.push_value(
+                "",
+                TensorSpec::of(slot.data_type(), Layout::SCALAR),
+                Storage::Constant(value),
+            );
+            return self.generated_cast(graph, number, &[slot]);
         }
         let (count, size, bits) = (slot.len(), slot.data_type().size(), value.bits());
         if size == 8 && bits != 0 {
@@ -250,14 +202,4 @@ impl Route {
             })
         })
     }
-}
-
-/// With its last dim as the channels, which is the form that cuDNN's fast transforms know.
-fn as_image(slot: Slot) -> Result<Slot> {
-    let mut layout = slot.layout().with_rank(3)?;
-    if layout.rank() == 3 {
-        layout = layout.unsqueeze(1)?;
-    }
-    let last = layout.rank() - 1;
-    slot.view(layout.permute([0, last].into_iter().chain(1..last).collect::<Dims>())?)
 }

@@ -1,10 +1,9 @@
-//! Attention in a graph. It fuses with nothing else.
+//! Attention in a graph.
 
 use super::{Graph, Indices, Input, LengthsInput, Op, PagesInput, Value};
 use crate::error::ensure;
 use crate::layout::{expect_dims, stretches};
 use crate::params::AttentionShape;
-use crate::sizes::narrow;
 use crate::{Attention, DataType, Error, Layout, Result, TensorSpec};
 
 const OPERATION: &str = "attention";
@@ -60,7 +59,8 @@ impl AttentionValues {
 pub struct Attended {
     /// The output.
     pub o: Value,
-    /// Each query's log-sum-exp, `[batch, heads, queries, 1]` of `f32`. The backward pass needs it.
+    /// Each query's log-sum-exp, `[batch, heads, queries, 1]` of `f32`, or of `f64` for `f64`.
+    /// The backward pass needs it.
     pub statistics: Value,
 }
 
@@ -104,13 +104,13 @@ struct Draft {
 }
 
 impl Graph {
-    /// Attention of `f16` or `bf16`.
+    /// Attention of `f16`, `bf16`, `f32` or `f64`.
     pub fn attention(
         &mut self,
         attention: &Attention,
         values: &AttentionValues,
     ) -> Result<Attended> {
-        let draft = self.draft(attention, values, 2)?;
+        let draft = self.draft(attention, values, false)?;
         let outputs = [("o", draft.specs[3]), ("statistics", draft.statistics)];
         let [o, statistics] =
             self.push_attention(Op::Attention(*attention, draft.shape), draft, values, outputs)?;
@@ -125,7 +125,7 @@ impl Graph {
         values: &AttentionValues,
         scales: &Fp8Scales,
     ) -> Result<(Attended, [Value; 2])> {
-        let mut draft = self.draft(attention, values, 1)?;
+        let mut draft = self.draft(attention, values, true)?;
         let &Fp8Scales { descale_q, descale_k, descale_v, scale_s, descale_s, scale_o } = scales;
         let roles = ["descale q", "descale k", "descale v", "scale s", "descale s", "scale o"];
         for (role, factor) in
@@ -154,7 +154,7 @@ impl Graph {
         d_o: impl Into<Value>,
     ) -> Result<AttentionGradients> {
         ensure!(values.pages.is_none(), OPERATION, "a paged cache has no backward pass");
-        let mut draft = self.draft(attention, values, 2)?;
+        let mut draft = self.draft(attention, values, false)?;
         let [dq, dk, dv, o] = draft.specs;
         for (role, value, like) in [
             ("o", forward.o, o),
@@ -189,18 +189,12 @@ impl Graph {
         }
     }
 
-    /// Checks the inputs, whose elements are floats of `size` bytes.
-    fn draft(&self, attention: &Attention, values: &AttentionValues, size: usize) -> Result<Draft> {
+    /// Checks the inputs, which are of FP8 or of a wider float.
+    fn draft(&self, attention: &Attention, values: &AttentionValues, fp8: bool) -> Result<Draft> {
         let data_type = self.data_type(values.q)?;
-        if data_type.size() != size
-            || data_type.accumulator() != DataType::F32
-            || data_type == DataType::Bool
-        {
-            let expected = if size == 2 { "f16 or bf16" } else { "FP8" };
-            return Err(Error::unsupported(
-                OPERATION,
-                format_args!("the fused kernels take {expected}, not {data_type}"),
-            ));
+        if !(if fp8 { data_type.is_fp8() } else { data_type.is_float() }) {
+            let expected = if fp8 { "FP8" } else { "f16, bf16, f32 or f64" };
+            return Err(Error::tensor(OPERATION, "q", expected, data_type));
         }
         let [q, k, v] = [values.q, values.k, values.v].map(|value| self.typed(value, data_type));
         let (q, k, v) = (q?.layout, k?.layout, v?.layout);
@@ -235,7 +229,7 @@ impl Graph {
             shape,
             inputs,
             specs,
-            statistics: TensorSpec::of(DataType::F32, Layout::packed(shape.statistics())?),
+            statistics: TensorSpec::of(data_type.computed(), Layout::packed(shape.statistics())?),
         })
     }
 
@@ -259,8 +253,7 @@ impl Graph {
             if let (Some(LengthsInput(lengths, spec)), Some((_, layout))) =
                 (ragged, layouts.iter().find(|(known, _)| *known == role))
             {
-                let stride = token_stride(layout);
-                narrow::<i32>(OPERATION, stride.saturating_mul(layout.dims()[0]))?;
+                let stride = offsets_stride(layout);
                 offsets.push((
                     name,
                     TensorSpec::of(DataType::I32, spec.layouts()?[1]),
@@ -280,4 +273,11 @@ impl Graph {
 /// The stride between the tokens of `[tokens, heads, size]`.
 pub(crate) fn token_stride(layout: &Layout) -> usize {
     layout.canonical(crate::Format::RowMajor).strides()[0]
+}
+
+/// What the offsets of a ragged tensor count in: elements if cuDNN can take that, or else tokens.
+pub(crate) fn offsets_stride(layout: &Layout) -> usize {
+    let stride = token_stride(layout);
+    let fits = i32::try_from(stride.saturating_mul(layout.dims()[0])).is_ok();
+    if fits { stride.max(1) } else { 1 }
 }

@@ -6,19 +6,15 @@ use super::{Graph, Op, Pointwise, Storage};
 
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for value in self
-            .values
-            .iter()
-            .filter(|value| matches!(value.storage, Storage::Input | Storage::Scalar))
-        {
-            writeln!(f, "{}: {}", value.name, value.spec)?;
+        let typed = |id| format!("{}: {}", self.name(id), self.spec(id));
+        for (id, value) in self.values.iter().enumerate() {
+            if matches!(value.storage, Storage::Input | Storage::Scalar) {
+                writeln!(f, "{}", typed(id))?;
+            }
         }
         for node in &self.nodes {
-            let outputs = node.outputs.iter().map(|(_, index)| &self.values[*index]);
-            let outputs: Vec<_> =
-                outputs.map(|value| format!("{}: {}", value.name, value.spec)).collect();
-            let inputs: Vec<_> =
-                node.inputs.iter().map(|(_, index)| &*self.values[*index].name).collect();
+            let outputs: Vec<_> = node.outputs.iter().map(|&(_, id)| typed(id)).collect();
+            let inputs: Vec<_> = node.inputs.iter().map(|&(_, id)| self.name(id)).collect();
             writeln!(f, "{} = {}({})", outputs.join("; "), node.op, inputs.join(", "))?;
         }
         Ok(())
@@ -26,7 +22,7 @@ impl fmt::Display for Graph {
 }
 
 impl Graph {
-    /// The graph in Graphviz's DOT language. Intermediates, which never reach memory, are dashed.
+    /// The graph in Graphviz's DOT language. Intermediates are dashed.
     pub fn to_dot(&self) -> String {
         let mut dot = String::from("digraph {\n");
         for (index, value) in self.values.iter().enumerate() {
@@ -64,7 +60,9 @@ impl fmt::Display for Op {
             Self::Pointwise(Pointwise::Binary(op), _) => write!(f, "{op:?}"),
             Self::Pointwise(Pointwise::Compare(op), _) => write!(f, "{op:?}"),
             Self::Pointwise(Pointwise::Activation(op), _) => write!(f, "{op:?}"),
+            Self::Pointwise(Pointwise::ActivationBackward(op), _) => write!(f, "{op:?} backward"),
             Self::Pointwise(op, _) => write!(f, "{op:?}"),
+            Self::Window(window) => write!(f, "{:?} window", window.fold),
             Self::Reduce(reduction) => write!(f, "{reduction:?}"),
             Self::Norm(norm) | Self::NormBackward(norm) => {
                 write!(f, "{:?} {}", norm.kind, self.name())

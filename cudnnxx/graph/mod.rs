@@ -1,7 +1,7 @@
-//! Operations to be fused, as plain data.
+//! Operations and the tensors between them, as plain data.
 //!
 //! Shapes are inferred, and a mistake is reported by the call that makes it. Nothing here touches
-//! cuDNN: [`Cudnn::plan`](crate::Cudnn::plan) does that.
+//! a GPU: [`Cudnn::plan`](crate::Cudnn::plan) does that.
 //!
 //! ```
 //! use cudnnxx::{Convolution, Graph, Layout, TensorSpec, f16};
@@ -30,16 +30,17 @@ mod ports;
 mod random;
 mod resample;
 mod shape;
+mod uses;
 mod value;
 
 use std::hash::{Hash, Hasher};
 
 pub use attention::{Attended, AttentionGradients, AttentionValues, Fp8Scales};
-pub(crate) use attention::{RAGGED_ROLES, token_stride};
-pub(crate) use node::{Node, Op};
+pub(crate) use attention::{RAGGED_ROLES, offsets_stride, token_stride};
+pub(crate) use node::{Fold, Id, Node, Op, Region, Window, WindowAxis};
 pub use norm::{NormGradients, Normalized, Running};
 pub(crate) use pointwise::Pointwise;
-
+pub(crate) use uses::Uses;
 pub(crate) use value::{Indices, Storage, ValueInfo};
 pub use value::{
     IndicesInput, IndicesOutput, Input, LengthsInput, Output, PagesInput, Scalar, Value,
@@ -48,8 +49,8 @@ pub use value::{
 use crate::error::ensure;
 use crate::{DataType, Error, Layout, Result, TensorSpec};
 
-/// The most values in a graph. cuDNN fuses far fewer.
-pub const MAX_VALUES: usize = 1024;
+/// The most values in a graph: its inputs, numbers, results and outputs.
+pub const MAX_VALUES: usize = 1 << 18;
 
 /// Operations and the tensors between them. Graphs that were built alike are equal.
 #[derive(Clone, Debug, Default)]
@@ -119,26 +120,18 @@ impl Graph {
         Ok(())
     }
 
-    /// How many times the value at `index` is an operation's input.
-    pub(crate) fn readers(&self, index: usize) -> usize {
-        self.nodes.iter().flat_map(|node| &node.inputs).filter(|input| input.1 == index).count()
+    pub(crate) fn spec(&self, id: Id) -> &TensorSpec {
+        &self.values[id].spec
     }
 
-    /// Whether `node` is pointwise, in a graph with no product, and its result is smaller than the
-    /// graph's tensors but is neither one number nor one for each element of their innermost dim.
-    pub(crate) fn is_function_of_each_row(&self, node: &Node) -> bool {
-        let layouts = self.values.iter().map(|value| &value.spec.layout);
-        let own = &self.values[node.outputs[0].1].spec.layout;
-        let full = layouts.rev().max_by_key(|layout| layout.len()).unwrap_or(own);
-        let innermost = full.outer_to_inner().into_iter().rfind(|&axis| full.dims()[axis] > 1);
-        let columns = innermost.and_then(|axis| own.dims().get(axis).copied()).unwrap_or(1);
-        matches!(node.op, Op::Pointwise(..))
-            && ![1, columns, full.len()].contains(&own.len())
-            && !self.nodes.iter().any(|node| node.op.is_product() || node.op.is_spatial())
+    pub(crate) fn dims(&self, id: Id) -> &[usize] {
+        self.spec(id).dims()
     }
 
-    pub(crate) fn is_used(&self, index: usize) -> bool {
-        self.values[index].storage == Storage::Output || self.readers(index) > 0
+    /// The name of a value, or its number if the compiler made it.
+    pub(crate) fn name(&self, id: Id) -> String {
+        let name = &self.values[id].name;
+        if name.is_empty() { format!("%{id}") } else { name.to_string() }
     }
 
     pub(crate) fn push_value(&mut self, name: &str, spec: TensorSpec, storage: Storage) -> Value {

@@ -3,7 +3,7 @@
 use super::{Graph, Op, Value};
 use crate::error::ensure;
 use crate::layout::expect_dims;
-use crate::params::{NormKind, UnaryOp};
+use crate::params::NormKind;
 use crate::{Layout, Norm, Result, TensorSpec};
 
 const OPERATION: &str = "norm";
@@ -75,18 +75,36 @@ impl Graph {
         running: Running,
         momentum: impl Into<Value>,
     ) -> Result<(Normalized, Running)> {
+        self.norm_and_update(
+            norm,
+            x.into(),
+            scale.into(),
+            Some(bias.into()),
+            running,
+            momentum.into(),
+        )
+    }
+
+    /// [`batch_norm_training`](Self::batch_norm_training), perhaps with no bias.
+    pub(crate) fn norm_and_update(
+        &mut self,
+        norm: &Norm,
+        x: Value,
+        scale: Value,
+        bias: Option<Value>,
+        running: Running,
+        momentum: Value,
+    ) -> Result<(Normalized, Running)> {
         ensure!(norm.kind == NormKind::Batch, OPERATION, "only batch norm has running statistics");
-        let (mut inputs, [y, statistic]) =
-            self.norm_inputs(norm, x.into(), scale.into(), Some(bias.into()))?;
+        let (mut inputs, [y, statistic]) = self.norm_inputs(norm, x, scale, bias)?;
         ensure!(
-            y.layout.len() != statistic.layout.len(),
+            y.layout.is_empty() || y.layout.len() != statistic.layout.len(),
             OPERATION,
             "a running variance needs more than one value"
         );
         let previous =
             [("running mean", Some(running.mean)), ("running variance", Some(running.variance))];
         self.gather(&mut inputs, &statistic.layout, &previous)?;
-        let momentum = momentum.into();
         let info = self.info(OPERATION, momentum)?;
         let fits = info.is_by_value() && info.spec.data_type == statistic.data_type;
         ensure!(
@@ -110,23 +128,26 @@ impl Graph {
         norm: &Norm,
         x: impl Into<Value>,
         (scale, bias): (impl Into<Value>, impl Into<Value>),
-        Running { mean, variance }: Running,
+        running: Running,
+    ) -> Result<Value> {
+        self.norm_by(norm, x.into(), scale.into(), Some(bias.into()), running)
+    }
+
+    /// [`batch_norm_inference`](Self::batch_norm_inference), perhaps with no bias.
+    pub(crate) fn norm_by(
+        &mut self,
+        norm: &Norm,
+        x: Value,
+        scale: Value,
+        bias: Option<Value>,
+        running: Running,
     ) -> Result<Value> {
         ensure!(norm.kind == NormKind::Batch, OPERATION, "only batch norm has running statistics");
-        let x = x.into();
-        let scale = scale.into();
-        let bias = bias.into();
-        let (mut inputs, [_, statistic]) = self.norm_inputs(norm, x, scale, Some(bias))?;
-        let given = [("mean", Some(mean)), ("variance", Some(variance))];
+        let (mut inputs, [y, statistic]) = self.norm_inputs(norm, x, scale, bias)?;
+        let given =
+            [("given mean", Some(running.mean)), ("given variance", Some(running.variance))];
         self.gather(&mut inputs, &statistic.layout, &given)?;
-        self.expect_room(OPERATION, 7)?;
-        let epsilon = self.push_constant(statistic.data_type, norm.epsilon.get());
-        let variance = self.add(variance, epsilon)?;
-        let inv_std = self.unary(UnaryOp::Rsqrt, variance)?;
-        let centred = self.sub(x, mean)?;
-        let normal = self.mul(centred, inv_std)?;
-        let scaled = self.mul(normal, scale)?;
-        self.add(scaled, bias)
+        self.push_node(Op::Norm(*norm), &inputs, [("y", y)]).map(|[y]| y)
     }
 
     /// The gradients of [`norm`](Self::norm), from the statistics that it gave.
@@ -173,7 +194,7 @@ impl Graph {
             &[("scale", Some(scale)), ("bias", bias)],
         )?;
         let layouts = [spec.layout.like(spec.dims())?, norm.statistics_layout(&spec.layout)?];
-        Ok((inputs, layouts.map(|layout| TensorSpec::of(spec.data_type.accumulator(), layout))))
+        Ok((inputs, layouts.map(|layout| TensorSpec::of(spec.data_type.computed(), layout))))
     }
 
     /// Adds those of `values` that are given, which must have the dims of `like`.

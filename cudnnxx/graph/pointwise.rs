@@ -4,7 +4,7 @@ use super::{Graph, Op, Value};
 use crate::error::ensure;
 use crate::layout::{Dims, broadcast_dims};
 use crate::params::{BinaryOp, Comparison, UnaryOp};
-use crate::{Activation, DataType, Element, Error, Result};
+use crate::{Activation, DataType, Element, Error, Result, TensorSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Pointwise {
@@ -13,7 +13,14 @@ pub(crate) enum Pointwise {
     Compare(Comparison),
     Not,
     Select,
+    /// Converts to the result's type, without going through another.
+    Cast,
+    /// Each element's position along this dim.
     Index(usize),
+    /// The power of two that is nearest to an `f32` on the side of zero.
+    Binade,
+    /// A number from 0 to below 1, which a seed, an offset and a position decide.
+    Uniform,
     Activation(Activation),
     ActivationBackward(Activation),
 }
@@ -33,7 +40,7 @@ impl Graph {
         b: impl Into<Value>,
     ) -> Result<Value> {
         let (mut a, mut b) = (a.into(), b.into());
-        // cuDNN wants the broadcast operand second.
+        // The broadcast operand goes second, which stored plans rely on.
         if op.commutes() && self.layout(a)?.len() < self.layout(b)?.len() {
             (a, b) = (b, a);
         }
@@ -136,13 +143,17 @@ impl Graph {
         self.activation(Activation::Relu, x)
     }
 
-    /// Rounds to `T`, as a convolution or a matmul needs of an intermediate.
+    /// Converts to `T`, as a convolution or a matmul needs of an intermediate.
+    ///
+    /// Floats round to the nearest. FP8 and integers saturate, and integers truncate.
     pub fn cast<T: Element>(&mut self, x: impl Into<Value>) -> Result<Value> {
-        self.push_pointwise(
-            Pointwise::Unary(UnaryOp::Identity),
-            &[("x", x.into())],
-            Some(T::DATA_TYPE),
-        )
+        self.push_pointwise(Pointwise::Cast, &[("x", x.into())], Some(T::DATA_TYPE))
+    }
+
+    /// Converts `x`, which may be a number, and broadcasts it to the dims of `like`.
+    pub(crate) fn push_cast(&mut self, x: Value, like: TensorSpec) -> Result<Value> {
+        let op = Op::Pointwise(Pointwise::Cast, self.data_type(x)?.computed());
+        self.push_node(op, &[("x", x)], [("result", like)]).map(|[result]| result)
     }
 
     /// It is computed in `f64` if an input is of that, and otherwise in `f32`. So is the result,

@@ -3,8 +3,7 @@
 use std::marker::PhantomData;
 
 use super::{Graph, Indices, Input, LengthsInput, Output, PagesInput, Scalar, Storage, Value};
-use crate::element::HostScalar;
-use crate::error::ensure;
+use crate::data::element::HostScalar;
 use crate::layout::expect_dims;
 use crate::params::{LengthsSpec, PagesSpec};
 use crate::tensor::expect_disjoint;
@@ -69,9 +68,13 @@ impl Graph {
         self.push_value(&format!("{number:?}"), TensorSpec::new::<T>(Layout::SCALAR), storage)
     }
 
-    /// Makes `value` an output of type `T`, with its inferred [`layout`](Self::layout).
+    /// Declares an output of type `T` that gets `value`, with its inferred [`layout`](Self::layout).
+    ///
+    /// Operations that read `value` see it as it was computed. To see it rounded to `T`, read the
+    /// output.
     pub fn output<T: Element>(&mut self, name: &str, value: Value) -> Result<Output<T>> {
         let layout = self.info("output", value)?.spec.layout;
+        let layout = if layout.is_disjoint() { layout } else { layout.like(layout.dims())? };
         self.output_spec(name, value, TensorSpec::new::<T>(layout))
     }
 
@@ -93,31 +96,24 @@ impl Graph {
         spec: TensorSpec,
     ) -> Result<Output<T>> {
         expect_type::<T>("output", name, &spec)?;
-        self.push_output(name, value, spec)?;
-        Ok(Output(value, PhantomData))
+        expect_dims("output", name, &spec.layout, self.tensor("output", value)?.spec.dims())?;
+        Ok(Output(self.push_output(name, value, spec)?, PhantomData))
     }
 
-    pub(crate) fn push_output(&mut self, name: &str, value: Value, spec: TensorSpec) -> Result<()> {
-        let info = self.info("output", value)?;
-        let computed = info.storage == Storage::Virtual;
-        ensure!(computed, "output", "`{}` is already an input, an output or a number", info.name);
-        expect_dims("output", name, &spec.layout, info.spec.dims())?;
+    /// Adds an output that gets `value`, converted and broadcast.
+    pub(crate) fn push_output(
+        &mut self,
+        name: &str,
+        value: Value,
+        spec: TensorSpec,
+    ) -> Result<Value> {
         expect_disjoint("output", name, &spec.layout)?;
-        let (old, new) = (info.spec.data_type, spec.data_type);
-        let read = self.nodes.iter().any(|node| {
-            !matches!(node.op, super::Op::Pointwise(..) | super::Op::Reduce(_))
-                && node.inputs.iter().any(|input| input.1 == value.index)
-        });
-        ensure!(
-            old == new || !read,
-            "output",
-            "`{}` is read as {old}, so it cannot be written as {new}",
-            info.name
-        );
-        let info = &mut self.values[value.index];
-        (info.name, info.spec, info.storage) = (name.into(), spec, Storage::Output);
-        self.ports.push(value.index);
-        Ok(())
+        let output = self.push_cast(value, spec)?;
+        let info = &mut self.values[output.index];
+        info.name = name.into();
+        info.storage = Storage::Output;
+        self.ports.push(output.index);
+        Ok(output)
     }
 }
 

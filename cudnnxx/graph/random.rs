@@ -6,7 +6,7 @@ use crate::{DataType, Layout, Result};
 
 impl Graph {
     /// Random `f32`s: 1 with `probability`, and otherwise 0. `seed` and `offset` have one element
-    /// each, and decide the numbers. cuDNN has no engine for other distributions.
+    /// each, and decide the numbers.
     #[doc(alias = "rng", alias = "random")]
     pub fn bernoulli(
         &mut self,

@@ -3,7 +3,7 @@
 use super::{Graph, Indices, IndicesInput, IndicesOutput, Op, Value};
 use crate::error::ensure;
 use crate::layout::expect_dims;
-use crate::params::{PoolSpec, PoolingMode};
+use crate::params::PoolSpec;
 use crate::{DataType, Error, Layout, Pooling, Result, TensorSpec};
 
 const BACKWARD: &str = "pooling backward";
@@ -33,9 +33,10 @@ impl Graph {
             (PoolSpec::new(pooling, spec.dims())?, pooling.output_layout(&spec.layout)?);
         let stored = TensorSpec::of(DataType::I8, pool.indices);
         let outputs = [("result", TensorSpec::of(spec.data_type, y)), ("indices", stored)];
+        self.expect_room("pooling", 3)?;
         let [y, indices] = self.push_node(Op::Pool(*pooling), &[("x", x)], outputs)?;
-        self.push_output("indices", indices, stored)?;
-        self.values[indices.index].indices = Some(Indices::Pool(pool));
+        let indices = self.push_output("indices", indices, stored)?;
+        self.values[indices.index].indices = Some(Indices::Pool(pool.into()));
         Ok((y, IndicesOutput(indices)))
     }
 
@@ -53,7 +54,7 @@ impl Graph {
         let indices = self.push_indices(
             "indices",
             TensorSpec::of(DataType::I8, pool.indices),
-            Indices::Pool(pool),
+            Indices::Pool(pool.into()),
         );
         let dx = self.push_op(
             Op::PoolBackward(*pooling),
@@ -64,6 +65,18 @@ impl Graph {
         Ok((dx, IndicesInput(indices)))
     }
 
+    /// The gradient of `x` for any pooling. Max pooling finds its maxima again.
+    pub(crate) fn pool_backward(
+        &mut self,
+        pooling: &Pooling,
+        x: Value,
+        dy: Value,
+    ) -> Result<Value> {
+        let layout = *self.layout(x)?;
+        let dx = self.pooled_gradient(pooling, dy, layout.dims())?;
+        self.push_op(Op::PoolBackward(*pooling), &[("dy", dy), ("x", x)], dx.data_type, dx.layout)
+    }
+
     /// The gradient of the input, which has `dims`, of average pooling.
     pub fn average_pool_backward(
         &mut self,
@@ -71,9 +84,7 @@ impl Graph {
         dy: impl Into<Value>,
         dims: impl AsRef<[usize]>,
     ) -> Result<Value> {
-        let averages =
-            matches!(pooling.mode, PoolingMode::Average | PoolingMode::AverageExcludingPadding);
-        ensure!(averages, BACKWARD, "max pooling needs `max_pool_backward`");
+        ensure!(pooling.averages(), BACKWARD, "max pooling needs `max_pool_backward`");
         let dy = dy.into();
         let dx = self.pooled_gradient(pooling, dy, dims.as_ref())?;
         self.push_op(Op::PoolBackward(*pooling), &[("dy", dy)], dx.data_type, dx.layout)
@@ -87,7 +98,7 @@ impl Graph {
     }
 
     /// Doubles the height and the width: even pixels are copies, and odd ones are the mean of their
-    /// neighbours, or a copy at the edge. cuDNN does this for NHWC `f32`.
+    /// neighbours, or a copy at the edge.
     pub fn upsample(&mut self, x: impl Into<Value>) -> Result<Value> {
         let x = x.into();
         let info = self.tensor("upsampling", x)?;

@@ -4,7 +4,7 @@ use super::{Graph, Op, Value};
 use crate::error::ensure;
 use crate::layout::{Dims, expect_dims};
 use crate::params::Reduction;
-use crate::{DataType, Error, Layout, Result};
+use crate::{Error, Layout, Result};
 
 impl Graph {
     /// Reduces `x` over `axes`, which become dims of size 1.
@@ -21,16 +21,54 @@ impl Graph {
             ensure!(axis < dims.len(), "reduction", "{} has no dim {axis}", spec.layout);
             dims[axis] = 1;
         }
-        let data_type = if spec.data_type == DataType::F64 { DataType::F64 } else { DataType::F32 };
+        if spec.layout.is_empty() && !dims.contains(&0) && reduction.neutral().is_none() {
+            let expected = format_args!("elements to take the {reduction:?} of");
+            let name = &self.values[x.index].name;
+            return Err(Error::tensor(
+                "reduction",
+                name,
+                expected,
+                format_args!("{:?}", spec.dims()),
+            ));
+        }
+        let data_type = spec.data_type.computed();
         self.push_op(Op::Reduce(reduction), &[("x", x)], data_type, spec.layout.like(dims)?)
     }
 
-    /// The elements of `x`, in row-major order, under other dims. Its strides must allow that
-    /// without a copy.
+    /// Reduces `x` over the dims where `kept` has another size.
+    pub(crate) fn reduce_to(
+        &mut self,
+        reduction: Reduction,
+        x: Value,
+        kept: &[usize],
+    ) -> Result<Value> {
+        let dims = self.layout(x)?.dims();
+        let axes: Dims =
+            (0..dims.len()).filter(|&axis| kept.get(axis) != Some(&dims[axis])).collect();
+        if axes.is_empty() && reduction == Reduction::Sum {
+            Ok(x)
+        } else {
+            self.reduce(reduction, x, axes)
+        }
+    }
+
+    /// The elements of `x`, in row-major order, under other dims. That costs a copy only where
+    /// the strides of `x` do not allow it otherwise.
     pub fn reshape(&mut self, x: impl Into<Value>, dims: impl AsRef<[usize]>) -> Result<Value> {
         let x = x.into();
         let spec = self.tensor("reshape", x)?.spec;
-        self.push_op(Op::Reshape, &[("x", x)], spec.data_type, spec.layout.reshape(dims)?)
+        let copied = |_| Layout::packed(spec.dims())?.reshape(&dims);
+        let layout = spec.layout.reshape(&dims).or_else(copied)?;
+        self.push_op(Op::Reshape, &[("x", x)], spec.data_type, layout)
+    }
+
+    /// Swaps the last two dims of a tensor that has at least two.
+    pub(crate) fn transposed(&mut self, x: Value) -> Result<Value> {
+        let spec = self.tensor("transpose", x)?.spec;
+        let rank = spec.layout.rank();
+        let axes: Dims = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+        let layout = spec.layout.permute(&axes)?;
+        self.push_op(Op::Permute(axes), &[("x", x)], spec.data_type, layout)
     }
 
     /// Joins tensors of one type along `axis`. Their other dims must be equal.

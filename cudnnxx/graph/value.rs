@@ -1,10 +1,11 @@
 //! The tensors of a graph, and handles to them.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::TensorSpec;
-use crate::element::HostScalar;
+use crate::data::element::HostScalar;
 use crate::params::{LengthsSpec, PagesSpec, PoolSpec};
 
 /// A tensor in one [`Graph`](crate::Graph).
@@ -62,8 +63,7 @@ pub struct IndicesInput(pub(crate) Value);
 pub struct IndicesOutput(pub(crate) Value);
 
 /// What is known of a tensor whose contents are used as addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(clippy::large_enum_variant)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Indices {
     Lengths(LengthsSpec),
     /// Where the sequences of the lengths at index `of` start, with `stride` between tokens.
@@ -72,10 +72,10 @@ pub(crate) enum Indices {
         stride: usize,
     },
     Pages(PagesSpec),
-    Pool(PoolSpec),
+    Pool(Arc<PoolSpec>),
 }
 
-/// Where a value is at launch. The last four are added when a graph is planned.
+/// Where a value is at launch. The compiler adds `Within`, and cuDNN's back end those after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Storage {
     /// Never in memory, as far as the caller can tell.
@@ -86,6 +86,11 @@ pub(crate) enum Storage {
     Scalar,
     /// On the host, part of the graph.
     Constant(HostScalar),
+    /// In the memory of another value, from so many elements after its first.
+    Within {
+        of: usize,
+        offset: usize,
+    },
     /// The memory of the port at this index, under another layout.
     Alias(usize),
     /// In the workspace.

@@ -4,10 +4,10 @@ use parking_lot::Mutex;
 
 use super::table::Table;
 use crate::cuda::Stream;
+use crate::data::sizes::narrow;
 use crate::error::ensure;
-use crate::operand::{Lender, Operand};
+use crate::launch::operand::{Lender, Operand};
 use crate::params::LengthsSpec;
-use crate::sizes::narrow;
 use crate::{Layout, Result};
 
 const OPERATION: &str = "lengths";

@@ -2,10 +2,10 @@
 
 use super::table::Table;
 use crate::cuda::Stream;
+use crate::data::sizes::narrow;
 use crate::error::ensure;
-use crate::operand::{Lender, Operand};
+use crate::launch::operand::{Lender, Operand};
 use crate::params::PagesSpec;
-use crate::sizes::narrow;
 use crate::{Layout, Result};
 
 const OPERATION: &str = "page table";

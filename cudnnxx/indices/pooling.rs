@@ -1,5 +1,7 @@
 //! Where max pooling found its maxima.
 
+use std::sync::Arc;
+
 use crate::cuda::{Stream, capture};
 use crate::params::PoolSpec;
 use crate::{Pooling, Result, Tensor};
@@ -7,7 +9,7 @@ use crate::{Pooling, Result, Tensor};
 /// The position of the maximum in each window. Only a plan of the same pooling can write it.
 #[derive(Debug)]
 pub struct PoolIndices {
-    pub(crate) spec: PoolSpec,
+    pub(crate) spec: Arc<PoolSpec>,
     pub(crate) tensor: Tensor<i8>,
 }
 
@@ -21,6 +23,6 @@ impl PoolIndices {
         let spec = PoolSpec::new(pooling, x.as_ref())?;
         // They must be in range even if no replay ever runs.
         let _not_recorded = capture::Borrowed::take();
-        Ok(Self { spec, tensor: Tensor::zeros(stream, spec.indices)? })
+        Ok(Self { tensor: Tensor::zeros(stream, spec.indices)?, spec: spec.into() })
     }
 }

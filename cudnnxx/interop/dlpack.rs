@@ -19,8 +19,8 @@ use dlpark::ffi::{
 };
 
 use crate::cuda::{ForeignBuffer, Lease, Memory, MemoryMut, Stream};
+use crate::data::sizes::{narrow, narrow_all};
 use crate::error::{ensure, report};
-use crate::sizes::{narrow, narrow_all};
 use crate::{DataType, Element, Error, Layout, Result, Tensor};
 
 const OPERATION: &str = "DLPack";

@@ -1,8 +1,7 @@
 //! One-call convolution.
 
-use super::convolve::Convolve;
-use super::epilogue::EpilogueSlots;
-use crate::descriptor::route::Route;
+use super::epilogue;
+use super::recipe::Recipe;
 use crate::params::Direction;
 use crate::{Activation, AsTensor, AsTensorMut, Convolution, Cudnn, Epilogue, Float, Result};
 
@@ -128,17 +127,19 @@ impl Cudnn {
         let activation = epilogue.lend(
             call.input(first.0, first.1)?.input(second.0, second.1)?.output(output.0, output.1)?,
         )?;
-        self.run(&call, &(Convolve { conv: *conv, direction }, activation), recipe)
+        self.run(&call, &(*conv, direction, activation), convolve)
     }
 }
 
-fn recipe(
-    route: &mut Route,
-    dnn: &Cudnn,
-    &(convolve, activation): &(Convolve, Activation),
+fn convolve(
+    r: &mut Recipe<'_>,
+    &(conv, direction, activation): &(Convolution, Direction, Activation),
 ) -> Result<()> {
-    let slots = [route.slots[0], route.slots[1], route.slots[2]];
-    let [x, w, y] = convolve.direction.arrange(slots);
-    y.expect_dims(convolve.conv.output_layout(x.layout(), w.layout())?.dims())?;
-    convolve.route(route, dnn, slots, EpilogueSlots::of(route, activation, slots[2], 1)?)
+    let [a, b, result] = [0, 1, 2].map(|position| r.given.slots[position]);
+    let [x, w, y] = direction.arrange([a, b, result]);
+    y.expect_dims(conv.output_layout(x.layout(), w.layout())?.dims())?;
+    let factors = [r.read(a), r.read(b)];
+    let product =
+        r.push_convolution(&conv, direction, factors, result.layout().like(result.dims())?)?;
+    epilogue::finish(r, product, activation, result, 1)
 }

@@ -6,11 +6,14 @@ use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::cache::{DEFAULT_CAPACITY, KernelCache, Key};
+use super::recipe::Recipe;
+use crate::backend::Backends;
+use crate::backend::once::OnceCache;
 use crate::cuda::{Device, Stream};
-use crate::descriptor::route::{Arguments, Route, Slot};
-use crate::plan::{PlanStatistics, Planner};
-use crate::{DataType, Handle, Options, Result};
+use crate::launch::arguments::Arguments;
+use crate::launch::cache::{DEFAULT_CAPACITY, KernelCache, Key};
+use crate::plan::{PlanStatistics, Schedule};
+use crate::{Graph, Handle, Options, Result};
 
 /// cuDNN on one stream: a [`Handle`], [`Options`] and a bounded cache of plans.
 ///
@@ -22,8 +25,11 @@ pub struct Cudnn {
 }
 
 struct Shared {
-    routes: KernelCache,
-    planner: Planner,
+    /// Those of one-call operations.
+    kernels: KernelCache,
+    /// Those of the user's graphs.
+    schedules: OnceCache<(Graph, Options), Arc<Schedule>>,
+    backends: Backends,
 }
 
 /// Options that cost a cache lookup next to nothing.
@@ -46,8 +52,12 @@ impl Cudnn {
 
     /// cuDNN on a given stream.
     pub fn on(stream: &Stream) -> Result<Self> {
-        let planner = Planner::new(Handle::new(stream)?, DEFAULT_CAPACITY);
-        Ok(Self::assemble(Arc::new(Shared { routes: KernelCache::new(), planner }), Options::new()))
+        let shared = Shared {
+            kernels: KernelCache::new(),
+            schedules: OnceCache::new(DEFAULT_CAPACITY),
+            backends: Backends::new(&Handle::new(stream)?, DEFAULT_CAPACITY),
+        };
+        Ok(Self::assemble(shared.into(), Options::new()))
     }
 
     fn assemble(shared: Arc<Shared>, options: Options) -> Self {
@@ -66,47 +76,41 @@ impl Cudnn {
         &self.options.1
     }
 
-    /// Keeps at most this many plans, and as many routes of one-call operations and of descriptor
-    /// calls; the least recently used go first. The default is 1,024.
+    /// Keeps at most this many plans, and as many one-call operations and descriptor calls; the
+    /// least recently used go first. The default is 1,024.
     pub fn set_cache_capacity(&self, capacity: NonZeroUsize) {
-        self.shared.routes.resize(capacity);
+        self.shared.kernels.resize(capacity);
+        self.shared.schedules.resize(capacity);
         self.kernels().resize(capacity);
-        self.planner().resize(capacity);
+        self.backends().planner.resize(capacity);
     }
 
     /// How much has been planned.
     pub fn plan_statistics(&self) -> PlanStatistics {
-        self.planner().statistics()
+        self.backends().statistics()
     }
 
-    pub(super) fn planner(&self) -> &Planner {
-        &self.shared.planner
+    pub(super) fn backends(&self) -> &Backends {
+        &self.shared.backends
     }
 
-    /// Whether products of this type must stay off tensor cores.
-    pub(super) fn is_exact(&self, data_type: DataType) -> bool {
-        data_type == DataType::F64 || (data_type == DataType::F32 && !self.options().tf32)
+    pub(super) fn schedules(&self) -> &OnceCache<(Graph, Options), Arc<Schedule>> {
+        &self.shared.schedules
     }
 
-    /// Whether to spend a third of a second on a kernel that takes about half as long as the
-    /// precompiled one. Tuning is the user's word that such time is well spent.
-    pub(super) fn is_worth_compiling(&self, slot: Slot) -> bool {
-        self.options().tuning.is_some() && (1 << 20..1 << 31).contains(&slot.len())
-    }
-
-    /// Launches the route that `recipe` describes, building it if it is not cached.
+    /// Launches the graph that `describe` builds, which is compiled if it is not cached.
     #[inline]
     pub(super) fn run<P: Key, R>(
         &self,
         call: &Arguments<'_>,
         parameters: &P,
-        recipe: R,
+        describe: R,
     ) -> Result<()>
     where
-        R: Fn(&mut Route, &Self, &P) -> Result<()> + 'static,
+        R: Fn(&mut Recipe<'_>, &P) -> Result<()> + 'static,
     {
-        let describe = &mut |route: &mut Route| recipe(route, self, parameters);
-        call.run_cached::<R, _, _>(&self.shared.routes, (parameters, &self.options), describe)
+        let build = || Recipe::kernel(self, call, &|recipe| describe(recipe, parameters));
+        call.run_cached::<R, _, _>(&self.shared.kernels, (parameters, &self.options), &build)
     }
 }
 
@@ -115,7 +119,7 @@ impl Deref for Cudnn {
 
     #[inline]
     fn deref(&self) -> &Handle {
-        self.shared.planner.handle()
+        &self.shared.backends.handle
     }
 }
 

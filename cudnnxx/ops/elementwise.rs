@@ -1,10 +1,10 @@
 //! One-call activations, elementwise operations and copies.
 
-use super::pointwise::{Formula, compiled, faster};
-use crate::descriptor::TensorOp;
-use crate::descriptor::route::{Factors, Route, Slot};
+use super::recipe::Recipe;
+use crate::descriptor::route::Slot;
+use crate::graph::Value;
 use crate::params::{BinaryOp, UnaryOp};
-use crate::{Activation, AsTensor, AsTensorMut, Blend, Cudnn, Element, Float, Result};
+use crate::{Activation, AsTensor, AsTensorMut, Cudnn, Element, Float, Result};
 
 impl Cudnn {
     /// Applies an activation function to each element of `x`.
@@ -61,7 +61,7 @@ impl Cudnn {
 
     /// Copies `x` to another layout, another type, or both, broadcasting it as NumPy does.
     ///
-    /// Integers of more than 8 bits can only be copied as they are, and nothing becomes `f64`.
+    /// Floats round to the nearest. FP8 and integers saturate, and integers truncate.
     #[doc(alias = "cast", alias = "to_channels_last", alias = "contiguous")]
     pub fn copy<T: Element, U: Element>(
         &self,
@@ -72,117 +72,51 @@ impl Cudnn {
     }
 }
 
-fn activation_forward(route: &mut Route, dnn: &Cudnn, &activation: &Activation) -> Result<()> {
-    activate(route, dnn, activation, route.slots[0], route.slots[1])
+/// The input `name`, which has the dims of `output`.
+fn alike(r: &mut Recipe<'_>, name: &str, output: Slot) -> Result<Value> {
+    let [slot] = r.given.operands([name])?;
+    output.expect_dims(slot.dims())?;
+    Ok(r.read(slot))
 }
 
-/// `x` may be `y` if the activation has a descriptor.
-pub(super) fn activate(
-    route: &mut Route,
-    dnn: &Cudnn,
-    activation: Activation,
-    x: Slot,
-    y: Slot,
-) -> Result<()> {
-    y.expect_dims(x.dims())?;
-    let formula: Formula<'_> = &|fusion, x| fusion.activation(activation, x[0]);
-    let classic = |route: &mut Route| route.activate(activation, x, y, Factors::REPLACE);
-    match activation.has_descriptor() {
-        true if x == y || activation == Activation::Identity => classic(route),
-        true => faster(route, dnn, [y, x], formula, &classic),
-        false => compiled(route, dnn, [y, x], formula),
-    }
+/// The input `name`, which is broadcast to `output`.
+fn stretched(r: &mut Recipe<'_>, name: &str, output: Slot) -> Result<Value> {
+    let [slot] = r.given.operands([name])?;
+    Ok(r.read(slot.stretched_to(output.dims())?))
 }
 
-fn activation_backward(route: &mut Route, dnn: &Cudnn, &activation: &Activation) -> Result<()> {
-    let [x, dy, dx] = route.operands(["x", "dy", "dx"])?;
+fn activation_forward(r: &mut Recipe<'_>, &activation: &Activation) -> Result<()> {
+    let [y] = r.given.operands(["y"])?;
+    let x = alike(r, "x", y)?;
+    let result = r.activation(activation, x)?;
+    r.write(result, y)
+}
+
+fn activation_backward(r: &mut Recipe<'_>, &activation: &Activation) -> Result<()> {
+    let [x, dy, dx] = r.given.operands(["x", "dy", "dx"])?;
     [dy, dx].iter().try_for_each(|slot| slot.expect_dims(x.dims()))?;
-    if activation == Activation::Identity {
-        return route.copy(dy, dx);
-    }
-    let (x, dy) = (full_size(route, x, dx)?, full_size(route, dy, dx)?);
-    let formula: Formula<'_> =
-        &|fusion, inputs| fusion.activation_backward(activation, inputs[0], inputs[1]);
-    let classic = |route: &mut Route| {
-        let mut y = x;
-        if matches!(activation, Activation::Sigmoid | Activation::Tanh | Activation::Elu(_)) {
-            y = route.scratch_like(x)?;
-            route.activate(activation, x, y, Factors::REPLACE)?;
-        }
-        route.activate_backward(activation, [x, y, dy, dx], Factors::REPLACE)
-    };
-    match activation.has_descriptor() {
-        true => faster(route, dnn, [dx, x, dy], formula, &classic),
-        false => compiled(route, dnn, [dx, x, dy], formula),
-    }
+    let [x, dy] = [x, dy].map(|slot| r.read(slot));
+    let result = r.activation_backward(activation, x, dy)?;
+    r.write(result, dx)
 }
 
-/// `slot`, or a copy of it, with a distinct element for each of `like`.
-fn full_size(route: &mut Route, slot: Slot, like: Slot) -> Result<Slot> {
-    if slot.stretched_to(like.dims())?.dims() == like.dims() {
-        return slot.with_rank(like.rank());
-    }
-    let copy = route.scratch_like(like)?;
-    route.copy(slot, copy).map(|()| copy)
+fn unary(r: &mut Recipe<'_>, &op: &UnaryOp) -> Result<()> {
+    let [y] = r.given.operands(["y"])?;
+    let x = alike(r, "x", y)?;
+    let result = r.unary(op, x)?;
+    r.write(result, y)
 }
 
-fn unary(route: &mut Route, dnn: &Cudnn, &op: &UnaryOp) -> Result<()> {
-    let [x, y] = route.operands(["x", "y"])?;
-    y.expect_dims(x.dims())?;
-    let x = full_size(route, x, y)?;
-    match op {
-        UnaryOp::Identity => route.copy(x, y),
-        UnaryOp::Neg => route.transform(x, y, Factors::Fixed(Blend::new(-1.0, 0.0))),
-        UnaryOp::Abs => route.combine_scaled(TensorOp::Max, (1.0, x), (-1.0, x), y),
-        UnaryOp::Sqrt => route.combine(TensorOp::Sqrt, x, x, y),
-        _ => compiled(route, dnn, [y, x], &|fusion, x| fusion.unary(op, x[0])),
-    }
+fn binary(r: &mut Recipe<'_>, &op: &BinaryOp) -> Result<()> {
+    let [y] = r.given.operands(["y"])?;
+    let a = stretched(r, "a", y)?;
+    let b = stretched(r, "b", y)?;
+    let result = r.binary(op, a, b)?;
+    r.write(result, y)
 }
 
-fn binary(route: &mut Route, dnn: &Cudnn, &op: &BinaryOp) -> Result<()> {
-    let [a, b, y] = route.operands(["a", "b", "y"])?;
-    let (a, b) = (a.stretched_to(y.dims())?, b.stretched_to(y.dims())?);
-    let formula: Formula<'_> = &|fusion, inputs| fusion.binary(op, inputs[0], inputs[1]);
-    let classic = |route: &mut Route, op, sign| {
-        // Only the second operand can be broadcast.
-        let (first, second) =
-            if a.len() < b.len() { ((sign, b), (1.0, a)) } else { ((1.0, a), (sign, b)) };
-        let full = full_size(route, first.1, y)?;
-        route.combine_scaled(op, (first.0, full), second, y)
-    };
-    match op {
-        BinaryOp::Add => {
-            faster(route, dnn, [y, a, b], formula, &|route| classic(route, TensorOp::Add, 1.0))
-        }
-        BinaryOp::Sub => {
-            faster(route, dnn, [y, a, b], formula, &|route| classic(route, TensorOp::Add, -1.0))
-        }
-        BinaryOp::Mul => {
-            faster(route, dnn, [y, a, b], formula, &|route| classic(route, TensorOp::Mul, 1.0))
-        }
-        // The compiled kernels would drop NaN.
-        BinaryOp::Min => classic(route, TensorOp::Min, 1.0),
-        BinaryOp::Max => classic(route, TensorOp::Max, 1.0),
-        _ => compiled(route, dnn, [y, a, b], formula),
-    }
-}
-
-fn copy(route: &mut Route, dnn: &Cudnn, (): &()) -> Result<()> {
-    let [x, y] = route.operands(["x", "y"])?;
-    let types = [x.data_type(), y.data_type()];
-    let formula: Formula<'_> = &|fusion, x| fusion.unary(UnaryOp::Identity, x[0]);
-    if types[0] == types[1] {
-        return route.copy(x, y);
-    } else if types.iter().all(|data_type| data_type.is_float()) {
-        return faster(route, dnn, [y, x], formula, &|route| route.copy(x, y));
-    }
-    if let Some(wide) =
-        types.into_iter().find(|data_type| !data_type.is_float() && data_type.size() > 1)
-    {
-        return Err(route.refusal(format_args!(
-            "cuDNN converts through f32, which does not hold every {wide}"
-        )));
-    }
-
-    compiled(route, dnn, [y, x], formula)
+fn copy(r: &mut Recipe<'_>, (): &()) -> Result<()> {
+    let [y] = r.given.operands(["y"])?;
+    let x = stretched(r, "x", y)?;
+    r.write(x, y)
 }

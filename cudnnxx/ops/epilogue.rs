@@ -1,12 +1,13 @@
 //! What follows a convolution or a matrix product.
 
-use super::elementwise::activate;
-use super::fusion::Fusion;
-use crate::descriptor::route::{Arguments, Factors, Route, Slot, Stage};
+use super::recipe::Recipe;
+use crate::descriptor::route::Slot;
 use crate::graph::Value;
-use crate::{Activation, AsTensor, Cudnn, Element, Result};
+use crate::launch::arguments::Arguments;
+use crate::layout::Dims;
+use crate::{Activation, AsTensor, Element, Result};
 
-/// `activation(result + residual + bias)`, fused into the operation that computes the result.
+/// `activation(result + residual + bias)`, fused with the product where that is faster.
 #[derive(Clone, Copy)]
 #[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Epilogue<'a, T: Element> {
@@ -50,72 +51,27 @@ impl<T: Element> Default for Epilogue<'_, T> {
     }
 }
 
-/// An epilogue within a route. Its tensors have the output's rank.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct EpilogueSlots {
-    pub bias: Option<Slot>,
-    pub residual: Option<Slot>,
-    pub activation: Activation,
-}
-
-impl EpilogueSlots {
-    /// The route's epilogue, for the output `y` whose features are along `axis`.
-    pub fn of(route: &Route, activation: Activation, y: Slot, axis: usize) -> Result<Self> {
-        let features: Vec<_> = y
-            .dims()
-            .iter()
-            .enumerate()
-            .map(|(other, &dim)| if other == axis { dim } else { 1 })
-            .collect();
-        let bias = route.optional("bias").map(|bias| bias.shaped_as(&features)).transpose()?;
-        let residual = route.optional("residual");
-        residual.map_or(Ok(()), |residual| residual.expect_dims(y.dims()))?;
-        Ok(Self { bias, residual, activation })
+/// Applies the call's epilogue to `product`, and writes it to `y`, whose features are along `axis`.
+pub(super) fn finish(
+    r: &mut Recipe<'_>,
+    product: Value,
+    activation: Activation,
+    y: Slot,
+    axis: usize,
+) -> Result<()> {
+    let rank = r.layout(product)?.rank();
+    let mut features = Dims::from_elem(1, y.rank());
+    features[axis] = y.dims()[axis];
+    let residual =
+        r.given.optional("residual").map(|slot| slot.expect_dims(y.dims()).map(|()| slot));
+    let bias = r.given.optional("bias").map(|slot| slot.shaped_as(&features));
+    let mut result = product;
+    for slot in residual.into_iter().chain(bias) {
+        let addend = r.read(slot?.with_rank(rank)?);
+        result = r.add(result, addend)?;
     }
-
-    pub fn map(self, mut change: impl FnMut(Slot) -> Result<Slot>) -> Result<Self> {
-        Ok(Self {
-            bias: self.bias.map(&mut change).transpose()?,
-            residual: self.residual.map(change).transpose()?,
-            ..self
-        })
+    if activation != Activation::Identity {
+        result = r.activation(activation, result)?;
     }
-
-    pub fn staged(self, stage: &mut Stage<'_>) -> Result<Self> {
-        self.map(|slot| stage.input(slot))
-    }
-
-    /// The order is that of cuDNN's precompiled kernels.
-    pub fn addends(self) -> impl Iterator<Item = Slot> {
-        self.residual.into_iter().chain(self.bias)
-    }
-
-    /// Ends a fusion with the epilogue, and writes it to `y`.
-    pub fn fuse(self, fusion: &mut Fusion, mut result: Value, y: Slot) -> Result<()> {
-        for slot in self.addends() {
-            let addend = fusion.read(slot);
-            result = fusion.add(result, addend)?;
-        }
-        if self.activation != Activation::Identity {
-            result = fusion.activation(self.activation, result)?;
-        }
-        fusion.write(result, y)
-    }
-
-    /// Has `compute` write the result, and applies the epilogue in launches of its own.
-    pub fn separately(
-        self,
-        route: &mut Route,
-        dnn: &Cudnn,
-        y: Slot,
-        compute: &dyn Fn(&mut Route, Slot) -> Result<()>,
-    ) -> Result<()> {
-        route.scope(|route| {
-            let sum = if self.activation.has_descriptor() { y } else { route.scratch_like(y)? };
-            compute(route, sum)?;
-            self.addends()
-                .try_for_each(|addend| route.transform(addend, sum, Factors::ACCUMULATE))?;
-            activate(route, dnn, self.activation, sum, y)
-        })
-    }
+    r.write(result, y.with_rank(rank)?)
 }

@@ -1,20 +1,19 @@
 //! One-call linear layers and matrix products.
 
-use super::epilogue::EpilogueSlots;
-use super::matmul::multiply;
-use super::reduce::reduce;
+use super::epilogue;
+use super::recipe::Recipe;
 use crate::descriptor::route::{Route, Slot, try_map};
 use crate::layout::Dims;
-use crate::params::{Reduction, product_dims};
-use crate::{Activation, AsTensor, AsTensorMut, Cudnn, Epilogue, Float, Format, Layout, Result};
+use crate::params::product_dims;
+use crate::{Activation, AsTensor, AsTensorMut, Cudnn, Epilogue, Float, Result};
 
 /// Where the gradients of a product go. Those that are `None` are not computed.
 pub struct LinearGradients<'a, T: Float> {
-    /// That of the first factor: `x` or `a`.
+    /// The gradient of the first factor, which is `x` or `a`.
     pub dx: Option<&'a mut dyn AsTensorMut<T>>,
-    /// That of the second: `w` or `b`.
+    /// The gradient of the second factor, which is `w` or `b`.
     pub dw: Option<&'a mut dyn AsTensorMut<T>>,
-    /// That of the bias.
+    /// The gradient of the bias.
     pub dbias: Option<&'a mut dyn AsTensorMut<T>>,
 }
 
@@ -39,7 +38,7 @@ impl Cudnn {
     }
 
     /// `y = epilogue(a b)`, for `[batch..., m, k]` and `[batch..., k, n]`. Batch dims are broadcast,
-    /// as NumPy does it. A transposed view costs nothing for 16-bit types.
+    /// as NumPy does it. A transposed view costs nothing.
     pub fn matmul<T: Float>(
         &self,
         a: &dyn AsTensor<T>,
@@ -92,7 +91,7 @@ impl Cudnn {
 
 /// The first three operands as the factors and the result of a matmul, all of one rank.
 fn matrices(route: &Route, form: Form) -> Result<[Slot; 3]> {
-    let (a, mut b, y) = (route.slots[0], route.slots[1], route.slots[2]);
+    let [a, mut b, y] = [0, 1, 2].map(|position| route.slots[position]);
     if form == Form::Linear {
         let &[outputs, inputs] = b.dims() else { return Err(b.mismatch("dims [out, in]")) };
         let Some((_, batch)) = a.dims().split_last().filter(|(last, _)| **last == inputs) else {
@@ -109,61 +108,47 @@ fn matrices(route: &Route, form: Form) -> Result<[Slot; 3]> {
     Ok([a, b, y])
 }
 
-fn forward(route: &mut Route, dnn: &Cudnn, &(form, activation): &(Form, Activation)) -> Result<()> {
-    let (slots, given) = (matrices(route, form)?, route.slots[2]);
-    let epilogue = EpilogueSlots::of(route, activation, given, given.rank() - 1)?;
-    multiply(route, dnn, slots, epilogue.map(|slot| slot.with_rank(slots[2].rank()))?)
+fn forward(r: &mut Recipe<'_>, &(form, activation): &(Form, Activation)) -> Result<()> {
+    let [a, b, _] = matrices(r.given, form)?;
+    let y = r.given.slots[2];
+    let [a, b] = [a, b].map(|slot| r.read(slot));
+    let product = r.matmul(a, b)?;
+    epilogue::finish(r, product, activation, y, y.rank() - 1)
 }
 
-fn backward(route: &mut Route, dnn: &Cudnn, &form: &Form) -> Result<()> {
-    let [a, b, dy] = matrices(route, form)?;
-    let rank = dy.rank();
+fn backward(r: &mut Recipe<'_>, &form: &Form) -> Result<()> {
+    let given = r.given;
+    let slots = matrices(given, form)?;
+    let rank = slots[2].rank();
+    let rows = slots[2].dims()[..rank - 1].iter().product();
+    let [inputs, outputs] = [slots[0], slots[2]].map(|slot| slot.dims()[rank - 1]);
     let gradient = |name, position: usize| {
         let check = |slot: Slot| {
-            slot.expect_dims(route.slots[position].dims()).and_then(|()| slot.with_rank(rank))
+            slot.expect_dims(given.slots[position].dims()).and_then(|()| slot.with_rank(rank))
         };
-        route.optional(name).map(check).transpose()
+        given.optional(name).map(check).transpose()
     };
-    let (da, db, dbias) = (gradient("dx", 0)?, gradient("dw", 1)?, route.optional("dbias"));
-    let turned = |slot: Slot| slot.transpose(rank - 2, rank - 1);
-    let (rows, [inputs, outputs]) =
-        (dy.dims()[..rank - 1].iter().product(), [a, dy].map(|slot| slot.dims()[rank - 1]));
-    if let Some(da) = da {
-        summed_product(route, dnn, [dy, turned(b)?, da])?;
+    let [a, b, dy] = slots.map(|slot| r.read(slot));
+    if let Some(da) = gradient("dx", 0)? {
+        let b = r.transposed(b)?;
+        let product = r.matmul(dy, b)?;
+        r.write_sum(product, da)?;
     }
-    if let Some(db) = db {
-        route.stage(Format::RowMajor, &|stage| {
-            let (mut a, mut dy, mut db) = (a, dy, db);
-            // With one `b` for the whole batch, the product itself can do the sum.
-            if b.dims()[..rank - 2].iter().all(|&dim| dim == 1) {
-                (a, dy) = (
-                    stage.input(a)?.reshape([rows, inputs])?,
-                    stage.input(dy)?.reshape([rows, outputs])?,
-                );
-                db = db.reshape(&db.dims()[rank - 2..])?;
-            }
-            let (left, right) = if form == Form::Linear { (dy, a) } else { (a, dy) };
-            summed_product(
-                stage,
-                dnn,
-                [left.transpose(left.rank() - 2, left.rank() - 1)?, right, db],
-            )
-        })?;
+    if let Some(mut db) = gradient("dw", 1)? {
+        let mut factors = [a, dy];
+        // With one `b` for the whole batch, the product itself can do the sum.
+        if slots[1].dims()[..rank - 2].iter().all(|&dim| dim == 1) {
+            factors = [r.reshape(a, [rows, inputs])?, r.reshape(dy, [rows, outputs])?];
+            db = db.reshape(&db.dims()[rank - 2..])?;
+        }
+        if form == Form::Linear {
+            factors.reverse();
+        }
+        let left = r.transposed(factors[0])?;
+        let product = r.matmul(left, factors[1])?;
+        r.write_sum(product, db)?;
     }
-    dbias.map_or(Ok(()), |dbias| {
-        reduce(route, dnn, Reduction::Sum, dy, dbias.shaped_as(&[outputs])?.with_rank(rank)?)
-    })
-}
-
-/// `a b`, summed over the batch dims that are 1 in `y`.
-fn summed_product(route: &mut Route, dnn: &Cudnn, slots @ [a, b, y]: [Slot; 3]) -> Result<()> {
-    let dims = product_dims((a.name, a.layout()), (b.name, b.layout()))?;
-    if *dims == *y.dims() {
-        return multiply(route, dnn, slots, EpilogueSlots::default());
-    }
-    route.scope(|route| {
-        let products = route.scratch(y.data_type(), Layout::packed(dims)?)?;
-        multiply(route, dnn, [a, b, products], EpilogueSlots::default())?;
-        reduce(route, dnn, Reduction::Sum, products, y)
-    })
+    given
+        .optional("dbias")
+        .map_or(Ok(()), |dbias| r.write_sum(dy, dbias.shaped_as(&[outputs])?.with_rank(rank)?))
 }

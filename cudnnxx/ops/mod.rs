@@ -1,8 +1,7 @@
 //! [`Cudnn`] and its one-call operations.
 //!
-//! Each takes NCHW, NHWC and strided views, and finds a route that works: one fused plan, else
-//! copies to a layout that cuDNN takes, else separate launches. The route is cached, so the next
-//! call on tensors of the same layouts costs a lookup.
+//! Each takes NCHW, NHWC and strided views, and is compiled like a small [`Graph`](crate::Graph).
+//! The result is cached, so the next call on tensors of the same layouts costs a lookup.
 //!
 //! ```no_run
 //! use cudnnxx::{Activation, Cudnn, Epilogue, Layout, Tensor, f16};
@@ -18,24 +17,22 @@
 
 mod attention;
 mod convolution;
-mod convolve;
 mod cudnn;
 mod elementwise;
 mod epilogue;
-mod fusion;
 mod linear;
-mod matmul;
 mod norm;
-mod parts;
 mod planning;
-mod pointwise;
 mod pooling;
+mod recipe;
 mod reduce;
+mod replay;
 mod softmax;
 
 pub use attention::{AttentionGradients, AttentionInputs};
 pub use cudnn::Cudnn;
 pub use epilogue::Epilogue;
 pub use linear::LinearGradients;
+pub use replay::Replay;
 
 pub use crate::descriptor::{Affine, NormGradients, Saved, Statistics};

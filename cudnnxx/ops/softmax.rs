@@ -1,15 +1,9 @@
 //! One-call softmax.
 
-use super::fusion::Fusion;
-use super::pointwise::compiled;
-use super::reduce::LONGEST_ROW;
-use crate::descriptor::route::{Factors, Route, Slot, try_map};
-use crate::descriptor::softmax_backward;
+use super::recipe::Recipe;
+use crate::layout::Dims;
 use crate::params::{Reduction, Softmax, UnaryOp};
-use crate::{AsTensor, AsTensorMut, Blend, Cudnn, DataType, Float, Layout, Result};
-
-/// On rows of up to this many elements, the precompiled kernel beats three passes.
-const SHORT_ROW: usize = 16_384;
+use crate::{AsTensor, AsTensorMut, Cudnn, Float, Result};
 
 impl Cudnn {
     /// The softmax, or log-softmax, of `x`.
@@ -30,58 +24,48 @@ impl Cudnn {
         dy: &dyn AsTensor<T>,
         dx: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        softmax_backward(self, softmax, Blend::REPLACE, y, dy, dx)
+        let mut call = self.call("softmax backward");
+        self.run(call.input("y", y)?.input("dy", dy)?.output("dx", dx)?, softmax, backward)
     }
 }
 
-fn forward(route: &mut Route, dnn: &Cudnn, softmax: &Softmax) -> Result<()> {
-    let [x, y] = route.operands(["x", "y"])?;
-    let innermost = softmax.axis.filter(|&axis| x.layout().strides().get(axis) == Some(&1));
-    let columns = innermost.map_or(0, |axis| x.dims()[axis]);
-    let compiles = dnn.is_worth_compiling(x)
-        && (SHORT_ROW + 1..=LONGEST_ROW).contains(&columns)
-        && x.layout().is_dense()
-        && x.layout().is_equivalent(y.layout());
-    let in_passes = |route: &mut Route| {
-        let rows = Layout::packed([x.len() / columns, columns])?;
-        in_three_passes(route, dnn, softmax.log, try_map([x, y], |slot| slot.view(rows))?)
+fn forward(r: &mut Recipe<'_>, softmax: &Softmax) -> Result<()> {
+    let [x, y] = r.given.operands(["x", "y"])?;
+    y.expect_dims(x.dims())?;
+    let axes: Dims = softmax.axes(x.layout())?.collect();
+    if x.is_empty() {
+        return Ok(());
+    }
+    let x = r.read(x);
+    let largest = r.reduce(Reduction::Max, x, &axes)?;
+    let shifted = r.sub(x, largest)?;
+    let powers = r.unary(UnaryOp::Exp, shifted)?;
+    let sum = r.reduce(Reduction::Sum, powers, &axes)?;
+    let result = if softmax.log {
+        let logarithm = r.unary(UnaryOp::Log, sum)?;
+        r.sub(shifted, logarithm)?
+    } else {
+        let inverse = r.unary(UnaryOp::Reciprocal, sum)?;
+        r.mul(powers, inverse)?
     };
-    route.prefer(compiles, &in_passes, &|route| route.softmax(softmax, x, y, Factors::REPLACE))
+    r.write(result, y)
 }
 
-/// Each row's maximum, then its sum of powers, then the result.
-fn in_three_passes(route: &mut Route, dnn: &Cudnn, log: bool, [x, y]: [Slot; 2]) -> Result<()> {
-    let each_row = Layout::packed([x.dims()[0], 1])?;
-    let maxima = route.scratch(DataType::F32, each_row)?;
-    let sums = route.scratch(DataType::F32, each_row)?;
-    let shifted = |fusion: &mut Fusion| {
-        let (x, maxima) = (fusion.read(x), fusion.read(maxima));
-        fusion.sub(x, maxima)
+fn backward(r: &mut Recipe<'_>, softmax: &Softmax) -> Result<()> {
+    let [y, dy, dx] = r.given.operands(["y", "dy", "dx"])?;
+    [dx, dy].iter().try_for_each(|slot| slot.expect_dims(y.dims()))?;
+    let axes: Dims = softmax.axes(y.layout())?.collect();
+    let [y, dy] = [y, dy].map(|slot| r.read(slot));
+    let result = if softmax.log {
+        let sum = r.reduce(Reduction::Sum, dy, axes)?;
+        let probabilities = r.unary(UnaryOp::Exp, y)?;
+        let shares = r.mul(probabilities, sum)?;
+        r.sub(dy, shares)?
+    } else {
+        let terms = r.mul(dy, y)?;
+        let sum = r.reduce(Reduction::Sum, terms, axes)?;
+        let centred = r.sub(dy, sum)?;
+        r.mul(centred, y)?
     };
-    route.fuse(dnn, &|fusion| {
-        let x = fusion.read(x);
-        let largest = fusion.reduce(Reduction::Max, x, [1])?;
-        fusion.write(largest, maxima)
-    })?;
-    route.fuse(dnn, &|fusion| {
-        let shifted = shifted(fusion)?;
-        let powers = fusion.unary(UnaryOp::Exp, shifted)?;
-        let total = fusion.reduce(Reduction::Sum, powers, [1])?;
-        fusion.write(total, sums)
-    })?;
-    let mut totals = sums;
-    if log {
-        totals = route.scratch_like(sums)?;
-        compiled(route, dnn, [totals, sums], &|fusion, sums| fusion.unary(UnaryOp::Log, sums[0]))?;
-    }
-    route.fuse(dnn, &|fusion| {
-        let (shifted, totals) = (shifted(fusion)?, fusion.read(totals));
-        let result = if log {
-            fusion.sub(shifted, totals)?
-        } else {
-            let powers = fusion.unary(UnaryOp::Exp, shifted)?;
-            fusion.div(powers, totals)?
-        };
-        fusion.write(result, y)
-    })
+    r.write(result, dx)
 }

@@ -36,9 +36,4 @@ impl Activation {
     pub const SILU: Self = Self::Swish(Real::new(1.0));
     /// ReLU clipped at 6.
     pub const RELU6: Self = Self::ClippedRelu(Real::new(6.0));
-
-    /// Whether the descriptor API has it too.
-    pub(crate) fn has_descriptor(self) -> bool {
-        !matches!(self, Self::LeakyRelu(_) | Self::Gelu | Self::GeluTanh | Self::Softplus(_))
-    }
 }

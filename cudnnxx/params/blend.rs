@@ -1,7 +1,7 @@
 //! Scaling of a result, and of what the output held before.
 
 use crate::DataType;
-use crate::element::HostScalar;
+use crate::data::element::HostScalar;
 
 /// `output = alpha * result + beta * output`.
 ///

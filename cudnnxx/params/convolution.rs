@@ -64,11 +64,6 @@ impl Direction {
 }
 
 impl Convolution {
-    /// Whether `direction`, for tensors of `rank` dims, is a filter gradient with uneven padding.
-    pub(crate) fn is_asymmetric_filter_gradient(&self, direction: Direction, rank: usize) -> bool {
-        direction == Direction::BackwardFilter && !self.window.is_symmetric(rank - 2)
-    }
-
     /// No padding, unit stride and dilation, one group, cross-correlation.
     pub const fn new() -> Self {
         Self { window: Window::UNIT, groups: 1, mode: ConvolutionMode::CrossCorrelation }

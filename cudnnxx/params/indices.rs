@@ -1,8 +1,8 @@
 //! The bounds that tensors of indices keep, which plans are made for.
 
 use super::{Pooling, PoolingMode};
+use crate::data::sizes::narrow;
 use crate::error::ensure;
-use crate::sizes::narrow;
 use crate::{Layout, Result};
 
 /// What holds of some [`Lengths`](crate::indices::Lengths), whatever they are set to.

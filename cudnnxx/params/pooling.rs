@@ -65,6 +65,10 @@ impl Pooling {
         Layout::new(dims, x.format())
     }
 
+    pub(crate) fn averages(&self) -> bool {
+        matches!(self.mode, PoolingMode::Average | PoolingMode::AverageExcludingPadding)
+    }
+
     /// The window's size, once the settings are known to agree with it.
     pub(crate) fn checked_size(&self) -> Result<&[usize]> {
         let rank = self.size.given().unwrap_or(0);

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use googletest::prelude::{expect_eq, gtest};
 
+use crate::backend::cudnn::file_name_for;
 use crate::graph::{Attended, AttentionValues, Value};
 use crate::params::{Diagonal, LengthsSpec, PagesSpec};
-use crate::plan::Tuning;
+use crate::plan::{DeviceProfile, Tuning};
 use crate::*;
 
 const SETTING: &str = "cudnn=9.19.0 cuda=13 gpu=NVIDIA H100 80GB HBM3 sm=9.0x132";
@@ -147,9 +148,10 @@ fn format_1_keys_are_those_of_the_first_release() -> Result<()> {
     ];
     let mut lines = String::new();
     for (name, graph, options) in graphs {
-        let expanded = super::expand::expand(&graph, options)?;
-        let key = super::store::key(&expanded, SETTING, options)?;
-        lines += &format!("{} {name}\n", super::store::file_name(&key));
+        let schedule = DeviceProfile::h100()?.schedule(&graph, options)?;
+        for step in schedule.steps() {
+            lines += &format!("{} {name}\n", file_name_for(&step.region.graph, SETTING, options)?);
+        }
     }
     expect_eq!(lines, include_str!("golden.txt"));
     Ok(())

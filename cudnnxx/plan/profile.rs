@@ -1,27 +1,30 @@
 //! Planning for a GPU that is not there.
 
 use std::fmt;
+use std::sync::Arc;
 
-use cudnn_sys::*;
+use cudnn_sys::cuda::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH;
 use serde_json::{Map, Value};
 
-use super::backend::{Builder, Descriptor};
-use super::expand::expand;
-use super::heuristics::{Search, Target};
-use super::{Engine, Options};
+use super::{Engine, Executor, Options, Schedule};
+use crate::backend::Prepared;
+use crate::backend::cudnn::Profile;
+use crate::backend::generated::Program;
+use crate::compile::{Target, compile, first_cudnn_region};
 use crate::cuda::Device;
-use crate::sizes::narrow;
+use crate::graph::Region;
 use crate::{Error, Graph, Result};
 
 const OPERATION: &str = "device profile";
 
-/// What cuDNN's heuristics know about a GPU: enough to ask "will this run on it?" anywhere.
+/// What planning needs to know about a GPU: enough to see, anywhere, how a graph would run on it.
 ///
 /// It needs cuDNN 9.8. Without a driver, cuDNN offers its run-time compiled engines only if it
 /// finds a stub `libcuda.so.1`, such as the CUDA toolkit's.
 #[derive(Clone)]
 pub struct DeviceProfile {
-    descriptor: Descriptor,
+    heuristics: Profile,
+    processors: usize,
     json: String,
 }
 
@@ -33,14 +36,9 @@ impl DeviceProfile {
 
     /// The profile of a GPU in this machine, to [save](Self::as_json) for another.
     pub fn of(device: &Device) -> Result<Self> {
-        let _context = device.enter()?;
-        let descriptor = Builder::new(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)?
-            .set(CUDNN_ATTR_DEVICEPROP_DEVICE_ID, narrow::<i32>(OPERATION, device.ordinal())?)?
-            .finalize()?;
-        let json = descriptor.get_all::<u8>(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION)?;
-        let mut fields = parse(String::from_utf8_lossy(&json).trim_end_matches('\0'))?;
+        let mut fields = parse(&Profile::describe(device)?)?;
         // Newer versions need this field, and older ones do not write it.
-        let width = device.attribute(cuda::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?;
+        let width = device.attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?;
         fields.entry("memoryBusWidth").or_insert(width.into());
         Self::from_fields(fields)
     }
@@ -66,11 +64,10 @@ impl DeviceProfile {
                 ));
             }
         }
+        let processors =
+            fields["multiProcessorCount"].as_u64().map_or(1, |count| count.min(1 << 16) as usize);
         let json = Value::Object(fields).to_string();
-        let descriptor = Builder::new(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)?
-            .set_all(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, json.as_bytes())?
-            .finalize()?;
-        Ok(Self { descriptor, json })
+        Ok(Self { heuristics: Profile::from_json(&json)?, processors, json })
     }
 
     /// The profile as text that any supported cuDNN reads.
@@ -78,9 +75,40 @@ impl DeviceProfile {
         &self.json
     }
 
-    /// The engines that could run `graph` on this GPU, best first, or why there are none.
+    /// The steps that [`Cudnn::plan`](crate::Cudnn::plan) would choose on this GPU without tuning.
+    ///
+    /// Nothing is compiled. cuBLASLt cannot be asked, so its own scratch memory is left out, as is
+    /// that of cuDNN's engines that know it only once they are compiled.
+    pub fn schedule(&self, graph: &Graph, options: &Options) -> Result<Schedule> {
+        let prepare = |regions: &[Arc<Region>]| {
+            regions.iter().map(|region| self.prepare(region, options)).collect()
+        };
+        compile(graph, &Target { options, is_patient: true, prepare: &prepare })
+    }
+
+    /// What [`Cudnn::engines`](crate::Cudnn::engines) would give on this GPU.
     pub fn engines(&self, graph: &Graph, options: &Options) -> Result<Vec<Engine>> {
-        Search::new(Target::Profile(&self.descriptor), &expand(graph, options)?, options)?.engines()
+        let found =
+            first_cudnn_region(graph, options, &|region| self.heuristics.first(region, options))?;
+        found.map_or(Ok(Vec::new()), |region| self.heuristics.engines(&region, options))
+    }
+
+    fn prepare(&self, region: &Region, options: &Options) -> Result<Prepared> {
+        Ok(match Executor::of(region) {
+            Executor::Cudnn => {
+                let engine = self.heuristics.first(region, options)?;
+                Prepared {
+                    workspace: engine.workspace_size(),
+                    engine: Some(engine),
+                    ..Prepared::default()
+                }
+            }
+            Executor::CublasLt => Prepared::default(),
+            Executor::Generated => {
+                let program = Program::of(&region.graph, self.processors);
+                Prepared { workspace: program.workspace, ..Prepared::default() }
+            }
+        })
     }
 }
 

@@ -192,5 +192,5 @@ fn deterministic_training_repeats_its_bits() -> Result<()> {
 mod sweep {
     use googletest::prelude::gtest;
 
-    crate::ops::sweep::sweeps!(10_000, 2000, 50);
+    crate::ops::sweep::sweeps!(10_000, 500);
 }

@@ -1,4 +1,4 @@
-//! Tuning, planning in parallel, the plan store and the kernel cache.
+//! Tuning, planning in parallel, the plan store and the reuse of kernels.
 
 use std::fs;
 use std::time::Duration;
@@ -93,7 +93,7 @@ fn graphs_are_planned_in_parallel_with_progress() -> Result<()> {
     }
     let mut progress = Vec::new();
     let mut plans = p.plan_all(&graphs, |done| progress.push(done));
-    expect_eq!((progress, p.plan_statistics().planned), (vec![1, 2, 3, 4, 5], 3));
+    expect_eq!((progress, p.plan_statistics().planned), (vec![1, 2, 3, 4, 5], 1));
     expect_error(plans.remove(0), &["no output"]);
     for (plan, (gx, gw, gy, factor)) in plans.into_iter().zip(handles) {
         let mut y = p.output(&case.y())?;
@@ -120,14 +120,15 @@ fn a_second_process_restores_compiled_plans() -> Result<()> {
             &attention::Case::new(1, [2, 2], [70, 70], 32),
             &Extras::default(),
         )?;
-        elementwise::activation::<f16>(&p, &[8, 64], Activation::Gelu)?;
-        Ok((p.plan_statistics().planned, p.plan_statistics().restored))
+        elementwise::activation::<f16>(&p, &[8, 63], Activation::Softplus(2.0.into()))?;
+        let statistics = p.plan_statistics();
+        Ok((statistics.planned, statistics.restored, statistics.compiled > 0))
     };
     if let Some(store) = child_scenario() {
-        expect_eq!(run(&store)?, (0, 4));
+        expect_eq!(run(&store)?, (0, 2, false));
     } else {
         let store = tempfile::tempdir().unwrap();
-        expect_eq!(run(store.path().to_str().unwrap())?, (4, 0));
+        expect_eq!(run(store.path().to_str().unwrap())?, (2, 0, true));
         expect_success(&run_child(store.path().to_str().unwrap(), |_| {}));
     }
     Ok(())
@@ -150,67 +151,37 @@ fn a_damaged_or_unwritable_store_fails_nothing() -> Result<()> {
 
 #[gtest]
 #[ignore = "needs a GPU"]
-fn the_kernel_cache_serves_new_shapes() -> Result<()> {
-    let p = Placer::plain(&gpu().with_options(Options::new().kernel_cache(true)));
-    for [m, k, n] in [[64, 64, 64], [80, 128, 72], [300, 40, 256], [7, 9, 5]] {
-        let ((a, lefts), (b, rights), mut y) =
-            (p.input::<f16>(&[2, m, k])?, p.input(&[2, k, n])?, p.output(&[2, m, n])?);
-        let ending = convolution::Ending::new(&p, y.dims(), 2, Activation::Gelu)?;
-        p.matmul(&*a, &*b, &ending.epilogue(), &mut *y)?;
-        ending.expect(&y, &crate::reference::dense::matmul(&lefts, &rights), [m, k, n])?;
+fn new_lengths_reuse_compiled_kernels() -> Result<()> {
+    type Operation = fn(&Cudnn, &Tensor<bf16>, &Tensor<bf16>, &mut Tensor<bf16>) -> Result<()>;
+    let operations: [(&str, Operation); 5] = [
+        ("GELU", |dnn, x, _, y| dnn.activation(Activation::Gelu, x, y)),
+        ("bias", |dnn, x, row, y| dnn.binary(params::BinaryOp::Add, x, row, y)),
+        ("softmax", |dnn, x, _, y| dnn.softmax(&params::Softmax::over(1), x, y)),
+        ("RMS norm", |dnn, x, row, y| {
+            dnn.norm(&Norm::rms(1), x, ops::Affine::scale(row), ops::Statistics::none(), y)
+        }),
+        ("sum", |dnn, x, _, y| {
+            let mut sums = Tensor::<f32>::uninit(dnn, Layout::packed([y.layout().dims()[0], 1])?)?;
+            dnn.reduce(params::Reduction::Sum, x, &mut sums)
+        }),
+    ];
+    let mut random = fastrand::Rng::with_seed(7);
+    for ((name, operation), varied) in
+        operations.into_iter().flat_map(|operation| [(operation, 0), (operation, 1)])
+    {
+        let dnn = &gpu();
+        for _ in 0..1000 {
+            let mut dims = [48, 1024];
+            dims[varied] = random.usize(1..20_000);
+            let x = Tensor::zeros(dnn, Layout::packed(dims)?)?;
+            let row = Tensor::zeros(dnn, Layout::packed([dims[1]])?)?;
+            operation(dnn, &x, &row, &mut Tensor::uninit(dnn, *x.layout())?)?;
+        }
+        dnn.synchronize()?;
+        expect_that!(dnn.plan_statistics().compiled, le(4), "{name}, varying dim {varied}");
+        expect_eq!(dnn.plan_statistics().planned, 0);
     }
-    // cuDNN's cache would give these the kernel of another shape.
-    [16, 20].into_iter().try_for_each(|tokens| {
-        one_call::check::<f16>(
-            &p,
-            &attention::Case::new(1, [2, 2], [tokens; 2], 32),
-            &Extras::default(),
-        )
-    })
-}
-
-#[gtest]
-#[ignore = "needs a GPU"]
-fn tuning_compiles_large_elementwise_work_and_pooling() -> Result<()> {
-    let (p, dims) =
-        (&placer(Options::new().tuning(Tuning::within(Duration::ZERO))), &[4, 64, 65, 64]);
-    elementwise::activation::<f16>(p, dims, Activation::Relu)?;
-    elementwise::binary::<f16>(p, [dims, &[64, 1, 1], dims], params::BinaryOp::Sub)?;
-    for mode in [params::PoolingMode::Max, params::PoolingMode::AverageExcludingPadding] {
-        crate::ops::pooling::pool::<f16>(
-            p,
-            &crate::reference::pooling::Case {
-                x: dims.to_vec(),
-                mode,
-                size: 3,
-                stride: 2,
-                padding: 1,
-            },
-        )?;
-    }
-    expect_eq!(p.plan_statistics().planned, 7);
     Ok(())
-}
-
-#[gtest]
-#[ignore = "needs a GPU"]
-fn tuning_compiles_softmax_of_long_rows() -> Result<()> {
-    let options = Options::new().tuning(Tuning::within(Duration::ZERO));
-    let (p, dims) = (&Placer::plain(&gpu().with_options(options)), &[3, 19, 20_008]);
-    for log in [false, true] {
-        crate::ops::pooling::softmax::<bf16>(p, dims, Some(2), log)?;
-    }
-    expect_eq!(p.plan_statistics().planned, 5);
-
-    let mut xs = p.values::<f32>(dims).map(|x| x * 8.0 - 1000.0);
-    xs.data[..2000].fill(f64::NEG_INFINITY);
-    xs.data[30_000] = f64::NAN;
-    let (x, mut y) = (p.holding::<f32>(&xs)?, p.output::<f32>(dims)?);
-    p.softmax(&params::Softmax::over(2), &*x, &mut *y)?;
-    y.expect(
-        &crate::reference::dense::log_softmax(&x.read()?, &[3, 19, 1]).map(f64::exp),
-        "extremes",
-    )
 }
 
 #[gtest]

@@ -8,7 +8,7 @@ use super::{BatchNorm, BatchNormMode};
 use crate::descriptor::activation::RawActivation;
 use crate::descriptor::route::{Factors, Pointer, Route, Slot, Stage};
 use crate::descriptor::tensor::RawTensor;
-use crate::ffi::cudnn;
+use crate::native::ffi::cudnn;
 use crate::{Activation, DataType, Format, Layout, Result};
 
 /// The inference kernel's grid has a row of blocks for each sample.
@@ -437,7 +437,7 @@ fn train(
         ] = at;
         let (zd, d, pd, relu, (space, bytes)) =
             (zd(&d), d.as_raw(), pd.as_raw(), raw(&relu), call.space());
-        let momentum = crate::element::read_factor(compute, momentum);
+        let momentum = crate::data::element::read_factor(compute, momentum);
         cudnn!(cudnnBatchNormalizationForwardTrainingEx(
             call.handle,
             mode,

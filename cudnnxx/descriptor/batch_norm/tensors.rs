@@ -1,7 +1,7 @@
 //! The tensors that go with a norm's input and output.
 
-use crate::descriptor::route::Arguments;
 use crate::error::ensure;
+use crate::launch::arguments::Arguments;
 use crate::{AsTensor, AsTensorMut, Float, Result};
 
 /// A norm's learned scale and bias. Each is a vector, or has the norm's parameter layout.

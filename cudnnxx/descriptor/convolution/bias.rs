@@ -1,8 +1,8 @@
 //! The gradient of a convolution's bias.
 
 use crate::descriptor::route::{Factors, Route, Slot};
-use crate::ffi::cudnn;
 use crate::layout::common_format;
+use crate::native::ffi::cudnn;
 use crate::params::Reduction;
 use crate::{AsTensor, AsTensorMut, Blend, Float, Format, Handle, Layout, Result};
 

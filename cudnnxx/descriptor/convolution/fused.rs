@@ -8,8 +8,8 @@ use super::{Algorithm, Problem};
 use crate::descriptor::activation::RawActivation;
 use crate::descriptor::tensor::RawTensor;
 use crate::error::ensure;
-use crate::ffi::cudnn;
-use crate::kernel::{Kernel, Port};
+use crate::launch::kernel::{Kernel, Port};
+use crate::native::ffi::cudnn;
 use crate::params::Direction;
 use crate::{Activation, Error, Layout, Result};
 

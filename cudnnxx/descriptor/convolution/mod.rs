@@ -17,9 +17,9 @@ pub(crate) use problem::Problem;
 
 use super::owned::{Owned, kind};
 use super::{FilterDescriptor, TensorDescriptor};
-use crate::ffi::{cudnn, raw_data_type};
-use crate::params::{ConvolutionMode, Direction};
-use crate::sizes::{narrow, narrow_all};
+use crate::data::sizes::{narrow, narrow_all};
+use crate::native::ffi::{cudnn, raw_data_type, raw_mode};
+use crate::params::Direction;
 use crate::{Convolution, DataType, Error, Float, Handle, Layout, Result};
 
 kind!(cudnnConvolutionStruct, cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
@@ -59,7 +59,7 @@ impl RawConvolution {
         if rank == 1 {
             return Self::new(&conv.lifted(), 2, data_type, math);
         }
-        let math = if math == MathType::Tf32 && !crate::errata::tf32_works(rank + 2)? {
+        let math = if math == MathType::Tf32 && !crate::native::errata::tf32_works(rank + 2)? {
             MathType::Exact
         } else {
             math
@@ -84,13 +84,6 @@ impl RawConvolution {
             cudnn!(cudnnSetConvolutionMathType(raw, math.raw(data_type)))?;
         }
         Ok(descriptor)
-    }
-}
-
-pub(crate) fn raw_mode(mode: ConvolutionMode) -> sys::cudnnConvolutionMode_t {
-    match mode {
-        ConvolutionMode::CrossCorrelation => sys::CUDNN_CROSS_CORRELATION,
-        ConvolutionMode::Convolution => sys::CUDNN_CONVOLUTION,
     }
 }
 

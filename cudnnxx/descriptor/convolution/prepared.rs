@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::{Algorithm, Candidate, Problem, fused};
 use crate::cuda::capture;
 use crate::descriptor::route::staged;
-use crate::kernel::Kernel;
+use crate::launch::kernel::Kernel;
 use crate::{Activation, AsTensor, AsTensorMut, Blend, Float, Handle, Layout, Result, TensorSpec};
 
 /// One direction of a convolution, with its layouts, algorithm and workspace size settled.

@@ -11,10 +11,10 @@ use super::{Algorithm, Candidate, MathType, RawConvolution};
 use crate::descriptor::filter::RawFilter;
 use crate::descriptor::route::{Factors, Route};
 use crate::descriptor::tensor::RawTensor;
-use crate::errata;
-use crate::ffi::cudnn;
-use crate::kernel::{Kernel, Port};
+use crate::launch::kernel::{Kernel, Port};
 use crate::layout::common_format;
+use crate::native::errata;
+use crate::native::ffi::cudnn;
 use crate::params::Direction;
 use crate::{Convolution, DataType, Error, Format, Handle, Layout, Result, TensorSpec};
 

@@ -8,10 +8,11 @@ use cudnn_sys as sys;
 use super::sequences::RawSequences;
 use super::{Algorithm, Cell, Network, OPERATION, RnnDescriptor, Sequences};
 use crate::cuda::capture;
-use crate::descriptor::route::{Arguments, Factors, Pointer, Route, Slot};
+use crate::descriptor::route::{Factors, Pointer, Route, Slot};
 use crate::descriptor::tensor::RawTensor;
 use crate::error::ensure;
-use crate::ffi::cudnn;
+use crate::launch::arguments::Arguments;
+use crate::native::ffi::cudnn;
 use crate::{AsTensor, AsTensorMut, Float, Format, Layout, Result, Tensor};
 
 /// A state, or its gradient, that is read. A missing part is zeros.
@@ -149,7 +150,7 @@ impl Pass {
         self: &Arc<Self>,
         route: &mut Route,
         names: [&str; N],
-        run: fn(&Self, crate::handle::Call, [*mut std::ffi::c_void; N]) -> Result<()>,
+        run: fn(&Self, crate::launch::kernel::Call, [*mut std::ffi::c_void; N]) -> Result<()>,
     ) -> Result<()> {
         route.slots.iter().try_for_each(|&slot| self.check(slot))?;
         if self.sequences.lengths().is_empty() {

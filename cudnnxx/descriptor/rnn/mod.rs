@@ -38,9 +38,9 @@ use super::dropout::Generator;
 use super::owned::{Owned, kind};
 use super::tensor::RawTensor;
 use crate::cuda::Memory;
+use crate::data::sizes::{narrow, narrow_all, widen};
 use crate::error::{ensure, report};
-use crate::ffi::{cudnn, raw_data_type};
-use crate::sizes::{narrow, narrow_all, widen};
+use crate::native::ffi::{cudnn, raw_data_type};
 use crate::{DataType, Error, Float, Handle, Layout, Result, Tensor};
 
 const OPERATION: &str = "RNN";

@@ -6,11 +6,11 @@ use cudnn_sys as sys;
 
 use super::OPERATION;
 use crate::cuda::Stream;
+use crate::data::element::HostScalar;
+use crate::data::sizes::{narrow, narrow_all};
 use crate::descriptor::owned::{Owned, kind};
-use crate::element::HostScalar;
 use crate::error::ensure;
-use crate::ffi::{cudnn, raw_data_type};
-use crate::sizes::{narrow, narrow_all};
+use crate::native::ffi::{cudnn, raw_data_type};
 use crate::{DataType, Layout, Result, Tensor};
 
 kind!(cudnnRNNDataStruct, cudnnCreateRNNDataDescriptor, cudnnDestroyRNNDataDescriptor);

@@ -3,7 +3,6 @@
 //! A route is worked out once for the layouts of an operation's tensors. Launching it then costs
 //! only the calls.
 
-mod arguments;
 mod slices;
 mod slot;
 mod stage;
@@ -11,21 +10,18 @@ mod stage;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-pub(crate) use arguments::Arguments;
-pub(crate) use slices::needs_slices;
 use slot::Place;
 pub(crate) use slot::{Factors, Pointer, Slot};
 pub(crate) use stage::{Stage, staged};
 
-use crate::cuda::{Allocation, DeviceBuffer};
-use crate::element::HostScalar;
+use crate::cuda::Allocation;
+use crate::data::element::HostScalar;
 use crate::error::ensure;
-use crate::handle::Call;
-use crate::kernel::{Kernel, Pointers, Port, Run};
+use crate::launch::arguments::Arguments;
+use crate::launch::cache::Key;
+use crate::launch::kernel::Call;
+use crate::launch::kernel::{Kernel, Pointers, Port, Run, WORKSPACE_ALIGNMENT};
 use crate::{DataType, Error, Handle, Layout, Result, TensorSpec};
-
-/// Scratch tensors and workspaces start on boundaries of this many bytes.
-const SCRATCH_ALIGNMENT: usize = 256;
 
 struct Step {
     run: Box<Run>,
@@ -40,7 +36,6 @@ pub(crate) struct Route {
     /// A slot for each port.
     pub slots: Vec<Slot>,
     steps: Vec<Step>,
-    constants: Vec<DeviceBuffer<u8>>,
     /// The bytes of scratch that are in use.
     scratch: usize,
     /// The most that `scratch` has been.
@@ -67,17 +62,15 @@ impl Route {
             operation,
             slots,
             steps: Vec::new(),
-            constants: Vec::new(),
             scratch: 0,
             peak: 0,
         };
         describe(&mut route).map_err(|error| error.within(operation))?;
-        let Self { steps, constants, peak, .. } = route;
+        let Self { steps, peak, .. } = route;
         let workspace =
             peak.saturating_add(steps.iter().map(|step| step.workspace).max().unwrap_or(0));
         let first_scalar = ports.len();
         Ok(Kernel::new(operation, ports, scalars, workspace, move |call, arguments| {
-            let _kept = &constants;
             steps.iter().try_for_each(|step| step.run(call, arguments.split_at(first_scalar), peak))
         }))
     }
@@ -98,26 +91,10 @@ impl Route {
     /// A tensor that lives until the end of the launch, or of the [`scope`](Self::scope).
     pub fn scratch(&mut self, data_type: DataType, layout: Layout) -> Result<Slot> {
         let slot = Slot::in_scratch(TensorSpec::of(data_type, layout), self.scratch);
-        let end = self.scratch.checked_add(slot.spec.bytes().next_multiple_of(SCRATCH_ALIGNMENT));
+        let end = self.scratch.checked_add(slot.spec.bytes().next_multiple_of(WORKSPACE_ALIGNMENT));
         self.scratch = (end.filter(|&end| isize::try_from(end).is_ok()))
             .ok_or(Error::OutOfMemory { call: self.operation })?;
         self.peak = self.peak.max(self.scratch);
-        Ok(slot)
-    }
-
-    /// A tensor that is uploaded once. `element` gives its value at each offset.
-    pub fn constant(
-        &mut self,
-        data_type: DataType,
-        layout: Layout,
-        element: &dyn Fn(usize) -> f64,
-    ) -> Result<Slot> {
-        // The device refuses an absurd size with an error, where the host would abort.
-        let spec = TensorSpec::of(data_type, layout);
-        let mut buffer = DeviceBuffer::lasting(&self.handle, spec.bytes())?;
-        buffer.initialise(&data_type.encode((0..layout.span()).map(element)))?;
-        let slot = Slot::kept(spec, buffer.address());
-        self.constants.push(buffer);
         Ok(slot)
     }
 
@@ -172,12 +149,12 @@ impl Route {
         run: impl Fn(Call, [*mut c_void; N]) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
         let largest = pointers.iter().map(|pointer| pointer.bytes).max().unwrap_or(0);
-        let memory = Allocation::new(self.handle.stream(), largest + N * SCRATCH_ALIGNMENT)?;
+        let memory = Allocation::new(self.handle.stream(), largest + N * WORKSPACE_ALIGNMENT)?;
         let stand_ins = std::array::from_fn(|i| match &pointers[i].place {
             Place::Constant(number) => number.as_ptr().cast_mut(),
             Place::Scalar(_) => HostScalar::ABOUT_HALF.as_ptr().cast_mut(),
             Place::Null => std::ptr::null_mut(),
-            _ => (memory.address() as usize + i * SCRATCH_ALIGNMENT) as *mut c_void,
+            _ => (memory.address() as usize + i * WORKSPACE_ALIGNMENT) as *mut c_void,
         });
         self.handle
             .rehearse(workspace, &|call| run(call, stand_ins))
@@ -220,6 +197,29 @@ impl Route {
     }
 }
 
+impl Arguments<'_> {
+    /// Launches the route that `recipe` describes, which the handle caches.
+    #[inline]
+    pub fn run<P: Key, R>(&self, parameters: &P, recipe: R) -> Result<()>
+    where
+        R: Fn(&mut Route, &P) -> Result<()> + 'static,
+    {
+        let build = || self.route(&mut |route| recipe(route, parameters));
+        self.run_cached::<R, _, _>(self.handle.kernels(), (parameters, &()), &build)
+    }
+
+    /// Launches a route that is not kept, for a descriptor with state of its own.
+    pub fn run_once(&self, describe: &mut dyn FnMut(&mut Route) -> Result<()>) -> Result<()> {
+        self.launch(&self.route(describe)?)
+    }
+
+    /// The kernel, for these tensors, of the steps that `describe` adds.
+    pub fn route(&self, describe: &mut dyn FnMut(&mut Route) -> Result<()>) -> Result<Arc<Kernel>> {
+        let _context = self.handle.stream().enter()?;
+        Route::build(self.handle, self.operation, self.ports(), self.scalars(), describe)
+    }
+}
+
 /// `array.map`, for a function that can fail.
 pub(crate) fn try_map<A, B: Copy, const N: usize>(
     array: [A; N],
@@ -242,7 +242,6 @@ impl Step {
             pointers.push(match place {
                 Place::Operand(position, bytes) => operands[*position].wrapping_byte_add(*bytes),
                 Place::Scratch(bytes) => call.workspace.wrapping_byte_add(*bytes),
-                Place::Kept(address) => *address as *mut c_void,
                 Place::Scalar(position) => scalars[*position],
                 Place::Constant(number) => number.as_ptr().cast_mut(),
                 Place::Null => std::ptr::null_mut(),

@@ -75,8 +75,3 @@ fn rows_within_limit(slots: &[Slot]) -> Option<usize> {
     // Half the limit leaves room for rounding, and a power of two keeps the slices aligned.
     Some(1 << (total / size.div_ceil(MAX_SPAN / 2)).max(1).ilog2())
 }
-
-/// Whether [`Route::in_batches`] would split them.
-pub(crate) fn needs_slices(slots: &[Slot]) -> bool {
-    rows_within_limit(slots).is_some()
-}

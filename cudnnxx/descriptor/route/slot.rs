@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
+use crate::data::element::HostScalar;
 use crate::descriptor::tensor::RawTensor;
-use crate::element::HostScalar;
-use crate::kernel::Port;
+use crate::launch::kernel::Port;
 use crate::layout::{expect_dims, stretches};
-use crate::spec::FULL_ALIGNMENT;
 use crate::tensor::expect_room;
 use crate::{Blend, DataType, Error, Format, Layout, Result, TensorSpec};
 
@@ -19,8 +18,6 @@ pub(super) enum Place {
     Operand(usize, usize),
     /// So many bytes into the workspace.
     Scratch(usize),
-    /// At this address, in memory that the route keeps.
-    Kept(usize),
     /// The host scalar at this position among those of the launch.
     Scalar(usize),
     Constant(HostScalar),
@@ -94,18 +91,6 @@ impl Slot {
         Self { name: "scratch", spec, place: Place::Scratch(offset), writable: true }
     }
 
-    pub(super) fn kept(spec: TensorSpec, address: u64) -> Self {
-        Self { name: "constant", spec, place: Place::Kept(address as usize), writable: false }
-    }
-
-    /// The same bytes as elements of another type of the same size.
-    pub fn retyped(self, data_type: DataType) -> Result<Self> {
-        match data_type.size() == self.data_type().size() {
-            true => Ok(Self { spec: TensorSpec { data_type, ..self.spec }, ..self }),
-            false => Err(Error::tensor(OPERATION, self.name, data_type, self.data_type())),
-        }
-    }
-
     pub fn layout(&self) -> &Layout {
         &self.spec.layout
     }
@@ -151,7 +136,6 @@ impl Slot {
         let place = match self.place {
             Place::Operand(position, start) => Place::Operand(position, start + bytes),
             Place::Scratch(start) => Place::Scratch(start + bytes),
-            Place::Kept(start) => Place::Kept(start + bytes),
             other => other,
         };
         Ok(Self { spec: self.spec.with_layout(layout).offset(offset), place, ..self })
@@ -210,13 +194,7 @@ impl Slot {
     }
 
     pub(super) fn fits(&self, port: &Port) -> bool {
-        self.data_type() == port.spec.data_type
-            && self.layout().is_equivalent(&port.spec.layout)
-            && self.spec.alignment >= port.spec.alignment
+        self.spec.fits(&port.spec)
             && (!port.writes || (self.writable && self.layout().is_disjoint()))
-    }
-
-    pub fn is_aligned(&self) -> bool {
-        self.spec.alignment == FULL_ALIGNMENT
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Factors, Pointer, Route, Slot, try_map};
 use crate::descriptor::tensor::RawTensor;
-use crate::kernel::{Kernel, Port};
+use crate::launch::kernel::{Kernel, Port};
 use crate::{DataType, Format, Handle, Layout, Result, TensorSpec};
 
 /// Part of a route whose tensors are packed and aligned. Those that already are are not copied.
@@ -66,10 +66,6 @@ impl Stage<'_> {
     /// An output that is overwritten.
     pub fn output(&mut self, slot: Slot) -> Result<Slot> {
         self.blended(slot, Factors::REPLACE)
-    }
-
-    pub fn optional_output(&mut self, slot: Option<Slot>) -> Result<Option<Slot>> {
-        slot.map(|slot| self.output(slot)).transpose()
     }
 
     /// An output whose contents are kept if `factors` read them.

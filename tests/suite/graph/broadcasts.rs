@@ -1,5 +1,4 @@
-//! cuDNN accepts broadcasts that it then reads out of bounds, or computes wrongly. Each graph here
-//! must be right, or be refused.
+//! Broadcasts of every kind after each kind of work, through the public interface.
 
 use cudnnxx::graph::Value;
 use cudnnxx::params::{BinaryOp, Reduction, UnaryOp};
@@ -127,16 +126,10 @@ fn random_graph(start: Start, seed: u64) -> (String, Build) {
     })
 }
 
-fn expect_right_or_refused(start: Start) {
-    let (dnn, ran) = (gpu(), std::cell::Cell::new(0));
+fn expect_right(start: Start) {
+    let dnn = gpu();
     let graphs = each_broadcast(start).chain((0..24).map(|seed| random_graph(start, seed)));
-    each(graphs.collect(), |pattern, name| {
-        match pattern.run(&dnn, &format!("{name}\n{}", pattern.g)) {
-            Err(error) if error.is_unsupported() => Ok(()),
-            result => result.map(|()| ran.set(ran.get() + 1)),
-        }
-    });
-    expect_that!(ran.get(), ge(4), "nearly all were refused");
+    each(graphs.collect(), |pattern, name| pattern.run(&dnn, &format!("{name}\n{}", pattern.g)));
 }
 
 macro_rules! tests {
@@ -144,7 +137,7 @@ macro_rules! tests {
         #[gtest]
         #[ignore = "needs a GPU"]
         fn $test() {
-            expect_right_or_refused(Start::$start);
+            expect_right(Start::$start);
         }
     )*};
 }
@@ -167,17 +160,8 @@ fn less_a_function_of_each_row(p: &mut Pattern) -> Result<()> {
 
 #[gtest]
 #[ignore = "needs a GPU"]
-fn a_function_of_each_row_runs_apart() -> Result<()> {
+fn a_function_of_each_row_is_right() -> Result<()> {
     let mut pattern = Pattern::default();
     less_a_function_of_each_row(&mut pattern)?;
     pattern.run(&gpu(), "rows")
-}
-
-#[gtest]
-fn a_function_of_each_row_is_not_fused() -> Result<()> {
-    let mut pattern = Pattern::default();
-    less_a_function_of_each_row(&mut pattern)?;
-    let engines = plan::DeviceProfile::h100()?.engines(&pattern.g, &Options::new());
-    expect_error(engines, &["not supported", "each row"]);
-    Ok(())
 }

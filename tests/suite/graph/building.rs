@@ -24,7 +24,6 @@ fn a_mistake_is_reported_where_it_is_made_and_changes_nothing() -> Result<()> {
     expect_error(g.add(x, narrow), &["`x`", "[4, 6, 3, 3]"]);
     expect_error(g.matmul(x, narrow), &["`narrow`", "5 rows"]);
     expect_error(g.relu(stranger), &["another graph"]);
-    expect_error(g.output::<f16>("y", x.into()), &["already an input"]);
     expect_eq!(g, before);
     Ok(())
 }

@@ -6,3 +6,4 @@ mod pattern;
 mod patterns;
 mod profile;
 mod properties;
+mod schedule;

@@ -7,7 +7,6 @@ use cudnnxx::plan::DeviceProfile;
 use cudnnxx::*;
 use googletest::prelude::{expect_that, expect_true, gtest, near};
 
-use super::building::nhwc;
 use crate::reference::pooling::Case;
 use crate::support::*;
 
@@ -89,23 +88,6 @@ fn random_numbers_follow_their_distribution_and_their_seed() -> Result<()> {
         expect_true!(
             drawn == draw([1.0, 0.0])? && drawn != draw([2.0, 0.0])? && drawn != draw([1.0, 64.0])?
         );
-    }
-    Ok(())
-}
-
-#[gtest]
-fn indices_and_random_numbers_have_engines() -> Result<()> {
-    let (mut forward, mut backward, case) = (Graph::new(), Graph::new(), max_pooling());
-    let (x, dy) =
-        (nhwc(&mut forward, "x", [2, 16, 9, 11])?, nhwc(&mut backward, "dy", [2, 16, 5, 6])?);
-    let ((y, _), (dx, _)) = (
-        forward.max_pool_with_indices(&case.parameters(), x)?,
-        backward.max_pool_backward(&case.parameters(), dy, &case.x)?,
-    );
-    forward.output::<f16>("y", y)?;
-    backward.output::<f16>("dx", dx)?;
-    for graph in [random(false)?.0, forward, backward] {
-        record(DeviceProfile::h100()?.engines(&graph, &Options::new()), "");
     }
     Ok(())
 }
@@ -214,14 +196,16 @@ fn every_kind_of_attention_has_engines() -> Result<()> {
                     continue;
                 }
                 let graph = attention::<bf16>(&settings, feature, tokens, backward)?;
-                record(
-                    profile.engines(&graph, &Options::new().deterministic(deterministic)),
-                    (settings, feature, tokens, backward, deterministic),
+                let engines = profile.engines(&graph, &Options::new().deterministic(deterministic));
+                let case = (settings, feature, tokens, backward, deterministic);
+                expect_true!(
+                    engines.as_ref().is_ok_and(|it| !it.is_empty()),
+                    "{case:?}: {engines:?}"
                 );
             }
         }
     }
-    profile
-        .engines(&attention::<F8E4M3>(&top, Feature::Plain, [128, 128], false)?, &Options::new())
-        .map(drop)
+    let fp8 = attention::<F8E4M3>(&top, Feature::Plain, [128, 128], false)?;
+    expect_true!(!profile.engines(&fp8, &Options::new())?.is_empty());
+    Ok(())
 }

@@ -3,7 +3,6 @@
 
 use cudnnxx::graph::{Running, Value};
 use cudnnxx::params::{Comparison, PoolingMode, Reduction};
-use cudnnxx::plan::DeviceProfile;
 use cudnnxx::*;
 use googletest::prelude::gtest;
 
@@ -300,15 +299,6 @@ fn split() -> Vec<(String, Build)> {
     ]
 }
 
-#[gtest]
-fn every_pattern_has_engines() -> Result<()> {
-    let profile = DeviceProfile::h100()?;
-    for patterns in [pointwise(), products(), resampling(), norms()] {
-        each(patterns, |pattern, _| profile.engines(&pattern.g, &Options::new()).map(drop));
-    }
-    Ok(())
-}
-
 macro_rules! on_the_gpu {
     ($($test:ident: $patterns:ident,)*) => {$(
         #[gtest]
@@ -325,5 +315,5 @@ on_the_gpu! {
     products_match_the_reference: products,
     pooling_and_reductions_match_the_reference: resampling,
     norms_match_the_reference: norms,
-    graphs_that_run_in_parts_match_the_reference: split,
+    graphs_of_several_steps_match_the_reference: split,
 }

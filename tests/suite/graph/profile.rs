@@ -2,9 +2,8 @@
 
 use cudnnxx::plan::{DeviceProfile, Note};
 use cudnnxx::*;
-use googletest::prelude::{anything, expect_eq, expect_that, expect_true, gtest, ok};
+use googletest::prelude::{expect_eq, expect_that, expect_true, gtest, is_empty, not, ok};
 
-use super::building::nhwc;
 use crate::reference::convolution::Case;
 use crate::reference::convolution_cases::cases;
 use crate::support::*;
@@ -23,41 +22,13 @@ fn every_convolution_has_engines() -> Result<()> {
     fn check<T: Float>(profile: &DeviceProfile, case: &Case, format: Format) -> Result<()> {
         expect_that!(
             profile.engines(&convolution::<T>(case, format)?, &Options::new()),
-            ok(anything())
+            ok(not(is_empty()))
         );
         Ok(())
     }
     let profile = DeviceProfile::h100()?;
     for case in cases() {
         FORMATS.into_iter().for_each(|format| each_float!(check(&profile, &case, format)));
-    }
-    Ok(())
-}
-
-#[gtest]
-fn a_residual_block_and_a_linear_layer_fuse() -> Result<()> {
-    let mut block = Graph::new();
-    let (x, w) = (nhwc(&mut block, "x", [8, 64, 14, 14])?, nhwc(&mut block, "w", [64, 64, 3, 3])?);
-    let bias = nhwc(&mut block, "bias", [1, 64, 1, 1])?;
-    let residual = nhwc(&mut block, "residual", [8, 64, 14, 14])?;
-    let t = block.conv(&Convolution::new().padding([1, 1]), x, w)?;
-    let t = block.add(t, residual)?;
-    let t = block.add(bias, t)?;
-    let t = block.relu(t)?;
-    block.output::<f16>("y", t)?;
-
-    let mut linear = Graph::new();
-    let mut matrix =
-        |name, dims| linear.input_spec::<f16>(name, TensorSpec::new::<f16>(Layout::packed(dims)?));
-    let (x, w, bias) =
-        (matrix("x", [32, 512])?, matrix("w", [512, 1000])?, matrix("bias", [1, 1000])?);
-    let t = linear.matmul(x, w)?;
-    let t = linear.add(t, bias)?;
-    let t = linear.activation(Activation::Gelu, t)?;
-    linear.output::<f16>("y", t)?;
-
-    for graph in [block, linear] {
-        expect_that!(DeviceProfile::h100()?.engines(&graph, &Options::new()), ok(anything()));
     }
     Ok(())
 }

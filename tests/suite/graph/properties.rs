@@ -67,10 +67,10 @@ fn arbitrary_graphs_never_panic_and_failed_steps_change_nothing() -> Result<()> 
             }
         }
         if g.output::<f16>("y", values[values.len() - 1]).is_ok() {
-            planned += usize::from(profile.engines(&g, &Options::new()).is_ok());
+            planned += usize::from(profile.schedule(&g, &Options::new()).is_ok());
         }
     }
-    expect_that!(planned, gt(50));
+    expect_that!(planned, gt(900));
     Ok(())
 }
 
@@ -78,9 +78,9 @@ fn arbitrary_graphs_never_panic_and_failed_steps_change_nothing() -> Result<()> 
 fn a_graph_past_its_size_is_refused() -> Result<()> {
     let mut g = Graph::new();
     let x = Value::from(nhwc(&mut g, "x", [2, 8, 8, 8])?);
-    expect_error((0..MAX_VALUES).try_fold(x, |x, _| g.relu(x)), &["at most 1024"]);
+    expect_error((0..MAX_VALUES).try_fold(x, |x, _| g.relu(x)), &["at most 262144"]);
     (0..100_000).try_for_each(|_| nhwc(&mut g, "x", [1; 4]).map(drop))?;
-    expect_error(DeviceProfile::h100()?.engines(&g, &Options::new()), &["at most 1024"]);
+    expect_error(DeviceProfile::h100()?.engines(&g, &Options::new()), &["at most 262144"]);
     Ok(())
 }
 
@@ -93,7 +93,7 @@ fn a_graph_prints_and_draws_its_names_as_text() -> Result<()> {
     expect_that!(
         g.to_string(),
         googletest::prelude::contains_substring(
-            "y: f16 [2, 8, 4, 4] with strides [128, 1, 32, 8] = Relu("
+            "y: f16 [2, 8, 4, 4] with strides [128, 1, 32, 8] = Cast(%1)"
         )
     );
     let dot = g.to_dot();
@@ -101,28 +101,6 @@ fn a_graph_prints_and_draws_its_names_as_text() -> Result<()> {
         dot.lines().nth(1),
         Some(r#"  v0 [shape=box, style=solid, label="a\"]; \\N\nf16 [2, 8, 4, 4]"];"#)
     );
-    expect_eq!(dot.matches("->").count(), 2);
-    Ok(())
-}
-
-#[gtest]
-fn a_refusal_gives_the_cure() -> Result<()> {
-    let refusal = |spec: TensorSpec, options: Options| {
-        let mut g = Graph::new();
-        let (x, w) = (g.input_spec::<f16>("x", spec)?, nhwc(&mut g, "w", [16, 16, 3, 3])?);
-        let t = g.conv(&Convolution::new(), x, w)?;
-        let t = g.unary(params::UnaryOp::Sin, t)?;
-        g.output::<f16>("y", t)?;
-        DeviceProfile::h100()?.engines(&g, &options)
-    };
-    let (nchw, nhwc) = FORMATS
-        .map(|format| TensorSpec::new::<f16>(Layout::new([2, 16, 8, 8], format).unwrap()))
-        .into();
-    expect_error(refusal(nchw, Options::new()), &["no engine of cuDNN 9.", "make `x`", "NHWC"]);
-    expect_error(refusal(nhwc.offset(1), Options::new()), &["make `x` 16-byte aligned"]);
-    expect_error(
-        refusal(nhwc, Options::new().runtime_compilation(false)),
-        &["`Options::runtime_compilation`"],
-    );
+    expect_eq!(dot.matches("->").count(), 4);
     Ok(())
 }

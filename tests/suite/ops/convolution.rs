@@ -115,7 +115,7 @@ fn every_transposed_shape_matches_the_reference() {
 
 #[gtest]
 #[ignore = "needs a GPU"]
-fn every_activation_is_fused() -> Result<()> {
+fn every_activation_can_end_a_convolution() -> Result<()> {
     let p = Placer::new(&gpu(), STYLES[1], 0);
     ALL.into_iter().try_for_each(|activation| forward::<f16>(&p, &cases()[0], Some(activation)))
 }

@@ -62,22 +62,36 @@ fn a_huge_batch_is_split() -> Result<()> {
 
 #[gtest]
 #[ignore = "needs a GPU"]
-fn a_huge_16_bit_volume_is_right_or_names_the_version_that_it_needs() -> Result<()> {
+fn a_huge_16_bit_volume_is_right() -> Result<()> {
     let (dnn, conv) = (gpu(), Convolution::new());
     let (x, w) = (
         filled::<bf16>(&dnn, Layout::packed([1, 16, 124, 1282, 722])?, 1.0)?,
         filled(&dnn, Layout::packed([16, 16, 1, 3, 3])?, 0.25)?,
     );
     let mut y = filled(&dnn, conv.output_layout(x.layout(), w.layout())?, f64::NAN)?;
-    let result = dnn.conv(&conv, &x, &w, &mut y);
-    if Version::loaded()? < Version::new(9, 15, 0) {
-        expect_error(result, &["needs cuDNN 9.15"]);
-    } else {
-        let mut extreme = filled::<f32>(&dnn, Layout::packed([1; 5])?, 0.0)?;
-        for reduction in [Reduction::Min, Reduction::Max] {
-            result.clone().and_then(|()| dnn.reduce(reduction, &y, &mut extreme))?;
-            expect_eq!(extreme.to_host()?, [36.0]);
-        }
+    dnn.conv(&conv, &x, &w, &mut y)?;
+    expect_all(&dnn, &y, 36.0)
+}
+
+fn expect_all<T: Float<Compute = f32>>(dnn: &Cudnn, tensor: &Tensor<T>, value: f64) -> Result<()> {
+    let mut extreme = filled::<f32>(dnn, Layout::packed(vec![1; tensor.dims().len()])?, 0.0)?;
+    for reduction in [Reduction::Min, Reduction::Max] {
+        dnn.reduce(reduction, tensor, &mut extreme)?;
+        expect_that!(f64::from(extreme.to_host()?[0]), near(value, 1e-6));
     }
     Ok(())
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn a_graph_pools_a_dim_of_over_two_billion() -> Result<()> {
+    let dnn = gpu();
+    let x = filled::<f16>(&dnn, Layout::packed([1, 1, (1 << 31) + 10])?, 3.0)?;
+    let mut g = Graph::new();
+    let gx = g.input("x", &x);
+    let pooled = g.pool(&Pooling::average([2]).stride([1]), gx)?;
+    let gy = g.output::<f16>("y", pooled)?;
+    let mut y = filled::<f16>(&dnn, *g.layout(gy)?, f64::NAN)?;
+    dnn.plan(&g)?.bind().input(gx, &x).output(gy, &mut y).launch()?;
+    expect_all(&dnn, &y, 3.0)
 }

@@ -2,6 +2,7 @@ pub mod cache;
 pub mod convolution;
 mod convolution_faults;
 pub mod elementwise;
+mod extremes;
 mod large;
 pub mod linear;
 pub mod norm;

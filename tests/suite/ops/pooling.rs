@@ -85,3 +85,21 @@ fn softmax_over_any_dim_matches_the_reference() {
         }
     }
 }
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn softmax_of_long_rows_is_right_with_extreme_values() -> Result<()> {
+    let p = &Placer::plain(&gpu());
+    for dims in [[3, 19, 20_008], [1, 2, 128_257]] {
+        [false, true].into_iter().try_for_each(|log| softmax::<bf16>(p, &dims, Some(2), log))?;
+        let mut xs = p.values::<f32>(&dims).map(|x| x * 8.0 - 1000.0);
+        xs.data[..2000].fill(f64::NEG_INFINITY);
+        xs.data[200_000] = f64::NAN;
+        let x = p.holding::<f32>(&xs)?;
+        let mut y = p.output::<f32>(&dims)?;
+        p.softmax(&params::Softmax::over(2), &*x, &mut *y)?;
+        let expected = crate::reference::dense::log_softmax(&x.read()?, &[dims[0], dims[1], 1]);
+        y.expect(&expected.map(f64::exp), "extremes")?;
+    }
+    Ok(())
+}

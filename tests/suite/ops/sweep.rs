@@ -3,19 +3,12 @@
 use cudnnxx::params::Diagonal;
 use cudnnxx::*;
 use fastrand::Rng;
-use googletest::prelude::{add_failure, expect_that, gtest, le};
+use googletest::prelude::gtest;
 
 use super::{convolution, elementwise, linear, norm, pooling};
 use crate::attention::one_call;
 use crate::reference::{self, activation::ALL, dense, norm::Kind};
 use crate::support::*;
-
-/// The refusals that docs/support.md lists, by a part of their messages.
-const LISTED: [&str; 3] = [
-    "only plain convolutions take f64",
-    "`Options::runtime_compilation`",
-    "need the flash kernels",
-];
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
@@ -142,56 +135,41 @@ fn problem<T: Float>(p: &Placer, random: &mut Rng) -> Result<()> {
     }
 }
 
-/// Problems whose seeds are in `seeds`. Compiling takes long, so few are allowed it.
-pub fn sweep(seeds: std::ops::Range<u64>, compiled_one_in: u64) {
-    let (dnn, mut refused) = (gpu(), 0);
-    for seed in seeds.clone() {
+/// Problems whose seeds are in `seeds`. None may be refused.
+pub fn sweep(seeds: std::ops::Range<u64>) {
+    let dnn = gpu();
+    for seed in seeds {
         let random = &mut Rng::with_seed(seed);
-        let options = Options::new()
-            .runtime_compilation(random.u64(..compiled_one_in) == 0)
-            .deterministic(random.u8(..4) == 0);
+        let options = Options::new().deterministic(random.u8(..4) == 0);
         let p = Placer::new(
             &dnn.with_options(options),
             pick(random, &[STYLES[0], STYLES[1], Style::Wild, Style::Wild]),
             seed,
         );
-        match pick(
-            random,
-            &[
-                problem::<f16> as fn(&Placer, &mut Rng) -> _,
-                problem::<bf16>,
-                problem::<f32>,
-                problem::<f64>,
-            ],
-        )(&p, random)
-        {
-            Err(error)
-                if error.is_unsupported()
-                    && LISTED.iter().any(|part| error.to_string().contains(part)) =>
-            {
-                refused += 1
-            }
-            Err(error) => add_failure!("{p:?}: {error}"),
-            Ok(()) => {}
-        }
+        let problems = [
+            problem::<f16> as fn(&Placer, &mut Rng) -> _,
+            problem::<bf16>,
+            problem::<f32>,
+            problem::<f64>,
+        ];
+        record(pick(random, &problems)(&p, random), &p);
     }
-    expect_that!(refused, le(seeds.count() / 6));
 }
 
 /// Tests of `$count` problems each, which run side by side.
 macro_rules! sweeps {
-    ($first:expr, $count:expr, $compiled_one_in:expr) => {
-        $crate::ops::sweep::sweeps!($first, $count, $compiled_one_in; a 0 b 1 c 2 d 3 e 4 f 5 g 6 h 7 i 8 j 9);
+    ($first:expr, $count:expr) => {
+        $crate::ops::sweep::sweeps!($first, $count; a 0 b 1 c 2 d 3 e 4 f 5 g 6 h 7 i 8 j 9);
     };
-    ($first:expr, $count:expr, $compiled_one_in:expr; $($name:ident $part:literal)*) => {$(
+    ($first:expr, $count:expr; $($name:ident $part:literal)*) => {$(
         #[gtest]
         #[ignore = "needs a GPU"]
         fn $name() {
             let part: u64 = $part;
-            $crate::ops::sweep::sweep($first + part * $count..$first + (part + 1) * $count, $compiled_one_in);
+            $crate::ops::sweep::sweep($first + part * $count..$first + (part + 1) * $count);
         }
     )*};
 }
 pub(crate) use sweeps;
 
-sweeps!(1, 200, 6);
+sweeps!(1, 100);

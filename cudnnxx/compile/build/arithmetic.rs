@@ -1,0 +1,200 @@
+//! Builds elementwise operations, reductions and products.
+
+use super::Builder;
+use crate::DataType::{self, Bool, F32, F64, I64};
+use crate::graph::{Id, Op, Pointwise};
+use crate::layout::{Dims, broadcast_dims};
+use crate::params::{BinaryOp, Comparison, Reduction, UnaryOp, product_dims};
+use crate::{Layout, Result, TensorSpec};
+
+impl Builder {
+    pub fn number(&mut self, data_type: DataType, number: f64) -> Id {
+        self.graph.push_constant(data_type, number).index
+    }
+
+    /// A number of the type that `like` is computed in.
+    pub fn number_for(&mut self, like: Id, number: f64) -> Id {
+        self.number(self.data_type(like).computed(), number)
+    }
+
+    /// A tensor whose every element is `number`.
+    pub fn fill(&mut self, data_type: DataType, dims: &[usize], number: f64) -> Result<Id> {
+        let number = self.number(data_type, number);
+        let result = self.value(TensorSpec::of(data_type, Layout::packed(dims)?));
+        self.cast_into(number, result);
+        Ok(result)
+    }
+
+    /// The positions along `axis`, as `i64`. Its other dims are 1.
+    pub fn positions(&mut self, rank: usize, axis: usize, extent: usize) -> Result<Id> {
+        let mut dims = Dims::from_elem(1, rank);
+        dims[axis] = extent;
+        let op = Op::Pointwise(Pointwise::Index(axis), I64);
+        Ok(self.push(op, &[], TensorSpec::of(I64, Layout::packed(dims)?)))
+    }
+
+    /// Converts `x`, and broadcasts it, into `place`.
+    pub fn cast_into(&mut self, x: Id, place: Id) {
+        self.push_into(
+            Op::Pointwise(Pointwise::Cast, self.data_type(x).computed()),
+            &[("x", x)],
+            place,
+        );
+    }
+
+    /// `x` if it can stand for a tensor of `spec`, and otherwise a copy that can.
+    pub fn fit(&mut self, x: Id, spec: TensorSpec) -> Id {
+        if self.spec(x).fits(&spec) {
+            return x;
+        }
+        let copy = self.value(TensorSpec::of(spec.data_type, spec.layout));
+        self.cast_into(x, copy);
+        copy
+    }
+
+    pub fn cast(&mut self, x: Id, data_type: DataType) -> Result<Id> {
+        let spec = self.spec(x);
+        if spec.data_type == data_type {
+            return Ok(x);
+        }
+        Ok(self.fit(x, TensorSpec::of(data_type, spec.layout.like(spec.dims())?)))
+    }
+
+    /// At least one input is a tensor. The result is laid out like the largest.
+    pub fn pointwise(
+        &mut self,
+        op: Pointwise,
+        compute: DataType,
+        result: DataType,
+        inputs: &[(&'static str, Id)],
+    ) -> Result<Id> {
+        let tensors = inputs.iter().filter(|(_, id)| !self.graph.values[*id].is_by_value());
+        let layouts = tensors.map(|&(_, id)| self.spec(id).layout);
+        let largest = layouts.clone().rev().max_by_key(Layout::len).unwrap_or(Layout::SCALAR);
+        let dims = layouts.fold(Dims::from(largest.dims()), |dims, layout| {
+            broadcast_dims(&dims, layout.dims()).unwrap_or(dims)
+        });
+        Ok(self.push(
+            Op::Pointwise(op, compute),
+            inputs,
+            TensorSpec::of(result, largest.like(dims)?),
+        ))
+    }
+
+    fn float_for(&self, inputs: &[Id]) -> DataType {
+        if inputs.iter().any(|&id| self.data_type(id) == F64) { F64 } else { F32 }
+    }
+
+    pub fn unary(&mut self, op: UnaryOp, x: Id) -> Result<Id> {
+        let compute = self.float_for(&[x]);
+        self.pointwise(Pointwise::Unary(op), compute, compute, &[("x", x)])
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, a: Id, b: Id) -> Result<Id> {
+        let compute = self.float_for(&[a, b]);
+        self.pointwise(Pointwise::Binary(op), compute, compute, &[("x", a), ("b", b)])
+    }
+
+    pub fn add(&mut self, a: Id, b: Id) -> Result<Id> {
+        self.binary(BinaryOp::Add, a, b)
+    }
+
+    pub fn sub(&mut self, a: Id, b: Id) -> Result<Id> {
+        self.binary(BinaryOp::Sub, a, b)
+    }
+
+    pub fn mul(&mut self, a: Id, b: Id) -> Result<Id> {
+        self.binary(BinaryOp::Mul, a, b)
+    }
+
+    /// `op` of a tensor and a number.
+    pub fn with_number(&mut self, op: BinaryOp, x: Id, number: f64) -> Result<Id> {
+        let number = self.number_for(x, number);
+        self.binary(op, x, number)
+    }
+
+    /// `op` in `i64`.
+    pub fn integer(&mut self, op: BinaryOp, a: Id, b: Id) -> Result<Id> {
+        self.pointwise(Pointwise::Binary(op), I64, I64, &[("x", a), ("b", b)])
+    }
+
+    /// `op` of a tensor and a size, in `i64`.
+    pub fn with_size(&mut self, op: BinaryOp, x: Id, size: usize) -> Result<Id> {
+        let size = self.number(I64, size as f64);
+        self.integer(op, x, size)
+    }
+
+    /// Two integers are compared as `i64`, because `f32` does not hold them all.
+    pub fn compare(&mut self, comparison: Comparison, a: Id, b: Id) -> Result<Id> {
+        let compute = match comparison {
+            Comparison::And | Comparison::Or => Bool,
+            _ if self.data_type(a).is_integer() && self.data_type(b).is_integer() => I64,
+            _ => self.float_for(&[a, b]),
+        };
+        self.pointwise(Pointwise::Compare(comparison), compute, Bool, &[("x", a), ("b", b)])
+    }
+
+    /// `a` where `condition` holds, and otherwise `number`.
+    pub fn or_number(&mut self, condition: Id, a: Id, number: f64) -> Result<Id> {
+        let number =
+            self.number(if self.data_type(a) == I64 { I64 } else { self.float_for(&[a]) }, number);
+        self.select(condition, a, number)
+    }
+
+    /// `a` where `condition` holds, and otherwise `b`.
+    pub fn select(&mut self, condition: Id, a: Id, b: Id) -> Result<Id> {
+        let compute = if self.data_type(a) == I64 { I64 } else { self.float_for(&[a, b]) };
+        self.pointwise(
+            Pointwise::Select,
+            compute,
+            compute,
+            &[("x", a), ("b", b), ("condition", condition)],
+        )
+    }
+
+    /// Numbers from 0 to below 1, which `seed` and `offset` decide. Each of those has one element.
+    pub fn uniform(&mut self, seed: Id, offset: Id, dims: &[usize]) -> Result<Id> {
+        let ones = Dims::from_elem(1, dims.len());
+        let mut position = self.fill(I64, &ones, 0.0)?;
+        for (axis, &extent) in dims.iter().enumerate().filter(|(_, extent)| **extent > 1) {
+            let along = self.positions(dims.len(), axis, extent)?;
+            position = self.with_size(BinaryOp::Mul, position, extent)?;
+            position = self.integer(BinaryOp::Add, position, along)?;
+        }
+        let inputs = [
+            ("seed", self.reshape(seed, &ones)?),
+            ("offset", self.reshape(offset, &ones)?),
+            ("position", position),
+        ];
+        self.pointwise(Pointwise::Uniform, I64, F64, &inputs)
+    }
+
+    /// The spec of a reduction of `x` to the dims `kept`.
+    pub fn reduced(&self, x: Id, kept: &[usize]) -> Result<TensorSpec> {
+        Ok(TensorSpec::of(self.data_type(x).computed(), self.spec(x).layout.like(kept)?))
+    }
+
+    /// A sum, a product, a minimum or a maximum over the dims that are 1 in `kept`.
+    pub fn reduce(&mut self, reduction: Reduction, x: Id, kept: &[usize]) -> Result<Id> {
+        let spec = self.reduced(x, kept)?;
+        match *self.dims(x) == *kept {
+            true => self.cast(x, spec.data_type),
+            false => Ok(self.push(Op::Reduce(reduction), &[("x", x)], spec)),
+        }
+    }
+
+    pub fn mean(&mut self, x: Id, kept: &[usize]) -> Result<Id> {
+        let sum = self.reduce(Reduction::Sum, x, kept)?;
+        self.with_number(BinaryOp::Div, sum, (self.len(x) / self.len(sum)) as f64)
+    }
+
+    /// A matrix product that is stored as `result`.
+    pub fn matmul(&mut self, a: Id, b: Id, result: DataType) -> Result<Id> {
+        let dims = product_dims(("a", &self.spec(a).layout), ("b", &self.spec(b).layout))?;
+        Ok(self.push(
+            Op::Matmul,
+            &[("a", a), ("b", b)],
+            TensorSpec::of(result, Layout::packed(dims)?),
+        ))
+    }
+}

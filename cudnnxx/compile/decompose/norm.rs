@@ -1,0 +1,102 @@
+//! Norms and their gradients, as reductions and elementwise work.
+
+use crate::compile::build::Builder;
+use crate::graph::{Id, Node, Op};
+use crate::params::{BinaryOp, Reduction, UnaryOp};
+use crate::{Norm, Result};
+
+pub(super) fn forward(b: &mut Builder, node: &Node, norm: &Norm) -> Result<()> {
+    let x = node.input(0);
+    let kept = norm.statistics_layout(&b.spec(x).layout)?;
+    let (mean, variance) = match node.find("given variance") {
+        Some(variance) => (node.find("given mean"), variance),
+        None if norm.has_mean() => {
+            moments(b, x, kept.dims()).map(|[mean, variance]| (Some(mean), variance))?
+        }
+        None => {
+            let squares = b.mul(x, x)?;
+            (None, b.mean(squares, kept.dims())?)
+        }
+    };
+    let variance_for_x = b.cast(variance, b.data_type(x).computed())?;
+    let spread = b.with_number(BinaryOp::Add, variance_for_x, norm.epsilon.get())?;
+    let inv_std = b.unary(UnaryOp::Rsqrt, spread)?;
+    let normal = normalized(b, x, mean, inv_std)?;
+    let scaled = b.mul(normal, node.input(1))?;
+    b.replace_role(node, "y", |b| {
+        node.find("bias").map_or(Ok(scaled), |bias| b.add(scaled, bias))
+    })?;
+    b.replace_role(node, "inv_std", |_| Ok(inv_std))?;
+    let Some(mean) = mean else { return Ok(()) };
+    b.replace_role(node, "mean", |_| Ok(mean))?;
+
+    let roles = ["running mean", "running variance", "momentum"];
+    let [Some(running_mean), Some(running_variance), Some(momentum)] =
+        roles.map(|role| node.find(role))
+    else {
+        return Ok(());
+    };
+    let count = (b.len(x) / kept.len()) as f64;
+    let unbiased = b.with_number(BinaryOp::Mul, variance, count / (count - 1.0))?;
+    b.replace_role(node, "next mean", |b| moved(b, running_mean, mean, momentum))?;
+    b.replace_role(node, "next variance", |b| moved(b, running_variance, unbiased, momentum))
+}
+
+pub(super) fn backward(b: &mut Builder, node: &Node, norm: &Norm) -> Result<()> {
+    let [x, scale] = [0, 1].map(|position| node.input(position));
+    let [inv_std, dy] = [2, 1].map(|from_end| node.input(node.inputs.len() - from_end));
+    let kept = b.dims(inv_std);
+    let parameters = b.dims(scale);
+    let count = (b.len(x) / b.len(inv_std)) as f64;
+    let normal = normalized(b, x, node.find("mean"), inv_std)?;
+
+    // A scale for each channel comes out of the sums, which the parameters' gradients then share.
+    let weighted = if norm.is_per_channel() { dy } else { b.mul(dy, scale)? };
+    let aligned = b.mul(weighted, normal)?;
+    let weighted_sum = b.reduce(Reduction::Sum, weighted, &kept)?;
+    let aligned_sum = b.reduce(Reduction::Sum, aligned, &kept)?;
+    let aligned_mean = b.with_number(BinaryOp::Div, aligned_sum, count)?;
+    let along_x = b.mul(normal, aligned_mean)?;
+    let mut rest = b.sub(weighted, along_x)?;
+    if norm.has_mean() {
+        let weighted_mean = b.with_number(BinaryOp::Div, weighted_sum, count)?;
+        rest = b.sub(rest, weighted_mean)?;
+    }
+    let factor = if norm.is_per_channel() { b.mul(inv_std, scale)? } else { inv_std };
+    b.replace_role(node, "dx", |b| b.mul(rest, factor))?;
+
+    let [scale_terms, bias_terms] = match norm.is_per_channel() {
+        true => [aligned_sum, weighted_sum],
+        false => {
+            let normal = normalized(b, x, node.find("mean"), inv_std)?;
+            [b.mul(dy, normal)?, dy]
+        }
+    };
+    b.replace_role(node, "dscale", |b| b.reduce(Reduction::Sum, scale_terms, &parameters))?;
+    b.replace_role(node, "dbias", |b| b.reduce(Reduction::Sum, bias_terms, &parameters))
+}
+
+/// The mean and the biased variance.
+fn moments(b: &mut Builder, x: Id, kept: &[usize]) -> Result<[Id; 2]> {
+    let spec = b.reduced(x, kept)?;
+    if b.len(x) == spec.layout.len() {
+        return Ok([b.cast(x, spec.data_type)?, b.sub(x, x)?]);
+    }
+    let [mean, variance] = [spec; 2].map(|spec| b.value(spec));
+    let outputs = vec![("mean", mean), ("variance", variance)];
+    b.graph.nodes.push(Node { op: Op::Moments, inputs: vec![("x", x)], outputs });
+    Ok([mean, variance])
+}
+
+fn normalized(b: &mut Builder, x: Id, mean: Option<Id>, inv_std: Id) -> Result<Id> {
+    let centred = mean.map_or(Ok(x), |mean| b.sub(x, mean))?;
+    b.mul(centred, inv_std)
+}
+
+/// `running`, moved towards `present` by the fraction `momentum`.
+fn moved(b: &mut Builder, running: Id, present: Id, momentum: Id) -> Result<Id> {
+    let lost = b.mul(running, momentum)?;
+    let kept = b.sub(running, lost)?;
+    let gained = b.mul(present, momentum)?;
+    b.add(kept, gained)
+}

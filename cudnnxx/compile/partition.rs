@@ -1,0 +1,199 @@
+//! Groups the generator's operations into regions, each of which becomes one kernel.
+//!
+//! Most elementwise operations are computed wherever they are read. The rest are roots. A root
+//! joins a region that has its index space and shares a tensor with it, or else starts one.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::region::{self, Member};
+use crate::graph::{Id, Node, Op, Storage, Uses};
+use crate::layout::Dims;
+use crate::{Graph, Result};
+
+/// The most operations, and tensors, of one root and of one region. They bound a kernel's
+/// registers, arguments and time to compile.
+const ROOT_LIMITS: [usize; 2] = [24, 8];
+const REGION_LIMITS: [usize; 2] = [96, 32];
+const MOST_REDUCTIONS: usize = 6;
+/// Up to so many operations, on so many tensors of full size, are cheaper to repeat than to store.
+const CHEAP_LIMITS: [usize; 2] = [6, 2];
+
+/// Operations, by their positions, and the tensors in memory or the roots that they read.
+#[derive(Clone, Default)]
+struct Cone {
+    nodes: BTreeSet<usize>,
+    leaves: BTreeSet<Id>,
+}
+
+impl Cone {
+    fn extend(&mut self, other: &Self) {
+        self.nodes.extend(&other.nodes);
+        self.leaves.extend(&other.leaves);
+    }
+}
+
+/// A region so far, or a view or a call, which stands alone.
+#[derive(Default)]
+struct Group {
+    cone: Cone,
+    /// None if nothing can join.
+    domain: Option<Dims>,
+    /// The dims of its reductions' results.
+    kept: Option<Dims>,
+    reductions: usize,
+    roots: Vec<Id>,
+}
+
+struct Partition<'g> {
+    graph: &'g Graph,
+    uses: Uses,
+    /// For each value that is computed wherever it is read, how.
+    inlined: Vec<Option<Cone>>,
+    /// In the order that they run.
+    groups: Vec<Group>,
+    /// For each value, the group that makes it, and the last to read it.
+    maker: Vec<Option<usize>>,
+    last_reader: Vec<Option<usize>>,
+}
+
+pub(super) fn run(mut graph: Graph) -> Result<Graph> {
+    let values = graph.values.len();
+    let mut partition = Partition {
+        graph: &graph,
+        uses: Uses::of(&graph),
+        inlined: vec![None; values],
+        groups: Vec::new(),
+        maker: vec![None; values],
+        last_reader: vec![None; values],
+    };
+    (0..graph.nodes.len()).for_each(|position| partition.place(position));
+    graph.nodes = partition.calls();
+    Ok(graph)
+}
+
+fn is_generated(op: &Op) -> bool {
+    matches!(op, Op::Pointwise(..) | Op::Window(_) | Op::Gather(_)) || op.is_reduction()
+}
+
+impl Partition<'_> {
+    fn place(&mut self, position: usize) {
+        let node = &self.graph.nodes[position];
+        let mut cone = Cone { nodes: [position].into(), leaves: BTreeSet::new() };
+        for &(_, id) in node.inputs.iter().filter(|(_, id)| !self.graph.values[*id].is_by_value()) {
+            match &self.inlined[id] {
+                Some(inner) => cone.extend(inner),
+                None => drop(cone.leaves.insert(id)),
+            }
+        }
+        if self.can_inline(node, &cone) {
+            self.inlined[node.result()] = Some(cone);
+            return;
+        }
+        let at = self.host(node, &cone).unwrap_or_else(|| {
+            let space = if node.op.is_reduction() { node.input(0) } else { node.result() };
+            let domain = is_generated(&node.op).then(|| self.graph.dims(space).into());
+            self.groups.push(Group { domain, ..Group::default() });
+            self.groups.len() - 1
+        });
+        let group = &mut self.groups[at];
+        group.cone.extend(&cone);
+        if node.op.is_reduction() {
+            group.kept = Some(self.graph.dims(node.result()).into());
+            group.reductions += 1;
+        }
+        for &(_, id) in &node.outputs {
+            group.roots.push(id);
+            self.maker[id] = Some(at);
+        }
+        for &leaf in cone.leaves.iter().filter(|_| group.domain.is_some()) {
+            self.last_reader[leaf] = self.last_reader[leaf].max(Some(at));
+        }
+    }
+
+    fn can_inline(&self, node: &Node, cone: &Cone) -> bool {
+        let result = node.result();
+        let readers = self.uses.readers(result);
+        let reads_in_place = |&reader: &usize| {
+            let reader = &self.graph.nodes[reader];
+            is_generated(&reader.op)
+                && !reader
+                    .inputs
+                    .iter()
+                    .any(|&(role, id)| id == result && reader.op.reads_around(role))
+        };
+        let length = self.graph.spec(result).layout.len();
+        let full_size =
+            cone.leaves.iter().filter(|&&leaf| self.graph.spec(leaf).layout.len() == length);
+        let is_cheap = cone.leaves.is_empty()
+            || (cone.nodes.len() <= CHEAP_LIMITS[0] && full_size.count() <= CHEAP_LIMITS[1]);
+        matches!(node.op, Op::Pointwise(..))
+            && self.graph.values[result].storage == Storage::Virtual
+            && cone.nodes.len() < ROOT_LIMITS[0]
+            && cone.leaves.len() < ROOT_LIMITS[1]
+            && (is_cheap || readers.iter().all(|reader| *reader == readers[0]))
+            && readers.iter().all(reads_in_place)
+    }
+
+    /// The group that a root joins.
+    fn host(&self, node: &Node, cone: &Cone) -> Option<usize> {
+        let around = node.inputs.iter().filter(|(role, _)| node.op.reads_around(role));
+        let after_stores = around.filter_map(|&(_, id)| self.maker[id]).map(|maker| maker + 1);
+        let makers = cone.leaves.iter().filter_map(|&leaf| self.maker[leaf]);
+        let earliest = makers.clone().chain(after_stores).max().unwrap_or(0);
+        let siblings = cone.leaves.iter().filter_map(|&leaf| self.last_reader[leaf]);
+        let candidates =
+            makers.chain(siblings).filter(|&at| at >= earliest && is_generated(&node.op));
+        candidates.filter(|&at| self.accepts(&self.groups[at], node, cone)).min()
+    }
+
+    fn accepts(&self, group: &Group, node: &Node, cone: &Cone) -> bool {
+        let is = |dims: &Option<Dims>, id: Id| dims.as_deref() == Some(self.graph.dims(id));
+        let result = node.result();
+        let has_its_space = match node.op {
+            Op::Pointwise(..) => is(&group.domain, result) || is(&group.kept, result),
+            _ if node.op.is_reduction() => {
+                is(&group.domain, node.input(0))
+                    && (group.kept.is_none() || is(&group.kept, result))
+                    && group.reductions < MOST_REDUCTIONS
+            }
+            _ => is(&group.domain, result),
+        };
+        let tensors = group.cone.leaves.iter().chain(&cone.leaves).chain(&group.roots);
+        has_its_space
+            && group.cone.nodes.union(&cone.nodes).count() <= REGION_LIMITS[0]
+            && tensors.collect::<HashSet<_>>().len() < REGION_LIMITS[1]
+    }
+
+    /// A node for each group.
+    fn calls(&self) -> Vec<Node> {
+        let mut is_stored: Vec<_> =
+            self.graph.values.iter().map(|value| value.storage != Storage::Virtual).collect();
+        for (at, group) in self.groups.iter().enumerate() {
+            group
+                .cone
+                .leaves
+                .iter()
+                .for_each(|&leaf| is_stored[leaf] |= self.maker[leaf] != Some(at));
+        }
+        let call = |(at, group): (usize, &Group)| {
+            let mut nodes = group.cone.nodes.iter().map(|&position| &self.graph.nodes[position]);
+            if group.domain.is_none() {
+                return nodes.next().cloned();
+            }
+            let mut seen = HashSet::new();
+            let values = nodes.clone().flat_map(Node::values).filter(|&(_, id)| seen.insert(id));
+            let member = |(_, id): (_, Id)| {
+                let value = &self.graph.values[id];
+                let storage = match self.maker[id] == Some(at) {
+                    _ if value.is_by_value() => value.storage,
+                    true if is_stored[id] => Storage::Output,
+                    false if self.inlined[id].is_none() => Storage::Input,
+                    _ => Storage::Virtual,
+                };
+                Member { outer: id, spec: value.spec, storage }
+            };
+            Some(region::call(self.graph, &values.map(member).collect::<Vec<_>>(), nodes, false))
+        };
+        self.groups.iter().enumerate().filter_map(call).collect()
+    }
+}

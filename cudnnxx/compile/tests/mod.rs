@@ -1,0 +1,123 @@
+//! The compiler against a reference interpreter, on hostile random graphs.
+//!
+//! `CUDNNXX_TEST_GRAPHS=first..end` chooses other seeds for any of these tests.
+
+mod array;
+mod faults;
+mod gpu;
+mod host;
+mod hostile;
+mod interpreter;
+mod number;
+mod rows;
+mod simulation;
+
+use std::ops::Range;
+
+use array::Array;
+use googletest::prelude::{expect_ge, expect_that, gtest, is_empty};
+use hostile::Case;
+
+use crate::backend::parallel;
+use crate::graph::Storage;
+use crate::plan::DeviceProfile;
+
+/// How many output elements were checked, and how many there are.
+type Tally = [usize; 2];
+type Outcome = Result<Tally, String>;
+
+fn seeds(default: Range<u64>) -> Vec<u64> {
+    let chosen = std::env::var("CUDNNXX_TEST_GRAPHS").ok();
+    let parse = |text: &str| {
+        text.split_once("..").and_then(|(first, end)| Some(first.parse().ok()?..end.parse().ok()?))
+    };
+    chosen
+        .map_or(default, |text| parse(&text).expect("CUDNNXX_TEST_GRAPHS is `first..end`"))
+        .collect()
+}
+
+/// Expects every outcome to be right, and most elements to have been well enough conditioned to check.
+fn expect_right(outcomes: Vec<Outcome>) {
+    let shares: Vec<_> = outcomes
+        .iter()
+        .flatten()
+        .filter(|[_, all]| *all > 0)
+        .map(|&[checked, all]| checked as f64 / all as f64)
+        .collect();
+    let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    failures.iter().min_by_key(|failure| failure.len()).inspect(|shortest| println!("{shortest}"));
+    let summaries: Vec<_> =
+        failures.iter().take(60).filter_map(|failure| failure.lines().next()).collect();
+    expect_that!(summaries, is_empty(), "{} failed", failures.len());
+    expect_ge!(shares.iter().sum::<f64>() / shares.len() as f64, 0.8);
+}
+
+/// Runs `test` on the case of each seed.
+fn for_each_case(seeds: &[u64], test: impl Fn(&mut Case) -> Outcome + Sync) {
+    let run = |&seed: &u64| {
+        let mut case =
+            Case::random(seed).map_err(|error| format!("graph {seed} was not built: {error}"))?;
+        test(&mut case).map_err(|error| format!("graph {seed}: {error}\n{}", case.graph))
+    };
+    expect_right(parallel::map(seeds, run, drop));
+}
+
+/// Checks the memory of each port against the reference. `start` gives where its tensor is in it.
+fn check(
+    case: &Case,
+    before: &[Vec<u8>],
+    after: &[Vec<u8>],
+    start: impl Fn(usize) -> usize,
+) -> Outcome {
+    let graph = &case.graph;
+    let position =
+        |id| graph.ports.iter().chain(&graph.scalars).position(|&known| known == id).unwrap();
+    let values = interpreter::evaluate(graph, |id| {
+        Array::load(graph.spec(id), &before[position(id)][start(position(id))..])
+    });
+    let mut tally = [0; 2];
+    for (position, &id) in graph.ports.iter().enumerate() {
+        let name = &graph.values[id].name;
+        if graph.values[id].storage == Storage::Output {
+            let checked = values[id].check(
+                graph.spec(id),
+                start(position),
+                &before[position],
+                &after[position],
+            );
+            tally = [
+                tally[0] + checked.map_err(|error| format!("{name} {error}"))?,
+                tally[1] + values[id].data.len(),
+            ];
+        } else if before[position] != after[position] {
+            return Err(format!("{name} was written"));
+        }
+    }
+    Ok(tally)
+}
+
+/// Checks the case's schedule on the host.
+fn simulate(profile: &DeviceProfile, case: &mut Case) -> Outcome {
+    let schedule =
+        profile.schedule(&case.graph, &case.options).map_err(|error| error.to_string())?;
+    let before = case.memory();
+    let after = simulation::run(&schedule, before.clone(), &mut |_, _, _| ());
+    check(case, &before, &after, |_| 0).map_err(|error| format!("{error}\n{schedule}"))
+}
+
+#[gtest]
+fn schedules_compute_what_their_graphs_mean() {
+    let profile = DeviceProfile::h100().unwrap();
+    for_each_case(&seeds(0..400), |case| simulate(&profile, case));
+}
+
+#[gtest]
+fn no_graph_is_refused() {
+    let profile = DeviceProfile::h100().unwrap();
+    for_each_case(&seeds(10_000..12_000), |case| {
+        profile
+            .schedule(&case.graph, &case.options)
+            .map(|_| [1, 1])
+            .map_err(|error| error.to_string())
+    });
+}

@@ -1,0 +1,73 @@
+//! Queues a schedule's steps.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use super::{Place, Schedule, Step};
+use crate::cuda::raw_graph;
+use crate::launch::kernel::{Call, Kernel, Pointers};
+use crate::{Error, Graph, Result};
+
+impl Schedule {
+    /// The kernel that takes the ports and the scalars of `graph`, which this was compiled from.
+    pub(crate) fn kernel(self: &Arc<Self>, graph: &Graph) -> Arc<Kernel> {
+        let schedule = self.clone();
+        // SAFETY: the kernel has the graph's ports and the schedule's workspace.
+        let run = move |call: Call, given: &[*mut c_void]| unsafe {
+            match call.captured && schedule.has_branches {
+                true => schedule.run_in_branches(call, given),
+                false => schedule.steps.iter().try_for_each(|step| step.run(call, given)),
+            }
+        };
+        Kernel::new("plan", crate::backend::ports(graph), graph.scalars.len(), self.workspace, run)
+    }
+
+    /// Captures each step to follow only those that it needs.
+    ///
+    /// # Safety
+    /// As for [`Step::run`], and the stream is being captured.
+    unsafe fn run_in_branches(&self, call: Call, given: &[*mut c_void]) -> Result<()> {
+        let mut ends = Vec::<Vec<_>>::new();
+        // SAFETY: the caller's promise; every node is one that the capture has given.
+        unsafe {
+            let (_, start) = raw_graph::position(call.stream)?;
+            for step in &self.steps {
+                let needed = step.after.iter().flat_map(|&earlier| &ends[earlier]).copied();
+                raw_graph::follow(
+                    call.stream,
+                    if step.after.is_empty() { start.clone() } else { needed.collect() },
+                )?;
+                step.run(call, given)?;
+                ends.push(raw_graph::position(call.stream)?.1);
+            }
+            self.steps
+                .iter()
+                .flat_map(|step| &step.after)
+                .for_each(|&followed| ends[followed].clear());
+            raw_graph::follow(call.stream, ends.concat())
+        }
+    }
+}
+
+impl Step {
+    /// # Safety
+    /// `call` and `given` are those of a launch of the schedule's [`kernel`](Schedule::kernel).
+    #[inline]
+    pub(crate) unsafe fn run(&self, call: Call, given: &[*mut c_void]) -> Result<()> {
+        let Some(kernel) = &self.prepared.kernel else {
+            return Err(Error::invalid("plan", "it was made for a GPU that is not there"));
+        };
+        let mut pointers = Pointers::new();
+        for argument in &self.arguments {
+            pointers.push(match argument.place {
+                Place::Given(position, bytes) => given[position].wrapping_byte_add(bytes),
+                Place::Workspace(bytes) => call.workspace.wrapping_byte_add(bytes),
+            });
+        }
+        let workspace = call.workspace.wrapping_byte_add(self.workspace_start);
+        // SAFETY: the compiler has matched each argument to its port, and checked it against its buffer.
+        unsafe {
+            kernel.run(Call { workspace, workspace_bytes: kernel.workspace, ..call }, &pointers)
+        }
+    }
+}
