@@ -60,7 +60,7 @@ pub struct Attended {
     /// The output.
     pub o: Value,
     /// Each query's log-sum-exp, `[batch, heads, queries, 1]` of `f32`, or of `f64` for `f64`.
-    /// The backward pass needs it.
+    /// The backward pass needs it. It means nothing for a query that sees no key, or is padding.
     pub statistics: Value,
 }
 

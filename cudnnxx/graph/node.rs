@@ -33,7 +33,8 @@ pub(crate) enum Op {
     // The compiler makes the rest.
     /// The mean and the biased variance, over the dims that are 1 in them.
     Moments,
-    /// Reads `x`, then for each spatial dim the result's position, and perhaps `indices`.
+    /// Reads `x`, then for each spatial dim the result's position, and perhaps `indices`
+    /// or `weights`.
     Window(Window),
     /// The elements of `x` at `index` along this dim. An index out of range gives zero.
     Gather(usize),
@@ -99,6 +100,8 @@ pub(crate) enum Fold {
     ArgMax,
     /// The sum of those whose element of `indices` is their position in the window.
     SumOfChosen,
+    /// The sum of each times the element of `weights` at its position in the window.
+    WeightedSum,
 }
 
 impl Op {
@@ -157,7 +160,8 @@ impl Op {
 
     /// Whether it reads its input in `role` at other positions than its result's.
     pub fn reads_around(&self, role: &str) -> bool {
-        matches!(self, Self::Window(_) | Self::Gather(_)) && matches!(role, "x" | "indices")
+        matches!(self, Self::Window(_) | Self::Gather(_))
+            && matches!(role, "x" | "indices" | "weights")
     }
 }
 

@@ -200,8 +200,7 @@ impl Cudnn {
         let schedule = self.compile(&g, false)?;
         if schedule.steps().iter().any(|step| step.executor() == Executor::CublasLt) {
             self.first_cudnn_region(&g).map_err(|error| error.within(BACKWARD))?;
-            let reason =
-                "flash kernels need f16 or bf16, head sizes up to 256, and run-time compilation";
+            let reason = "flash kernels need f16 or bf16, head sizes up to 256, more than one key or query, and run-time compilation";
             return Err(Error::unsupported(BACKWARD, reason));
         }
         Ok(())

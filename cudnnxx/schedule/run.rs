@@ -66,8 +66,18 @@ impl Step {
         }
         let workspace = call.workspace.wrapping_byte_add(self.workspace_start);
         // SAFETY: the compiler has matched each argument to its port, and checked it against its buffer.
-        unsafe {
+        let result = unsafe {
             kernel.run(Call { workspace, workspace_bytes: kernel.workspace, ..call }, &pointers)
+        };
+        result.map_err(|error| self.blame(error))
+    }
+
+    /// Says which step a library's failure is from.
+    #[cold]
+    fn blame(&self, mut error: Error) -> Error {
+        if let Error::Cudnn { message, .. } | Error::Cublas { message, .. } = &mut error {
+            *message += &format!(", in the step {}", self.to_string().trim_end());
         }
+        error
     }
 }

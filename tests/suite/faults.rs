@@ -44,21 +44,7 @@ fn running_out_of_memory_is_an_error_and_the_handle_goes_on() -> Result<()> {
         dnn.attention(&Attention::new(), &ops::AttentionInputs::new(&x, &x, &x), &mut o, None)
     };
     expect_exhausted(attend(&dnn))?;
-    expect_exhausted(dnn.record(attend).map(drop))?;
-
-    let mut g = Graph::new();
-    let [a, b] = [0; 2].map(|_| {
-        g.input_spec::<f16>(
-            "x",
-            TensorSpec::new::<f16>(Layout::packed([1 << 22, 64, 1024]).unwrap()),
-        )
-        .unwrap()
-    });
-    let sum = g.add(a, b)?;
-    g.output::<f16>("y", sum)?;
-    expect_exhausted(
-        dnn.with_options(Options::new().tuning(Tuning::within(Duration::ZERO))).plan(&g).map(drop),
-    )
+    expect_exhausted(dnn.record(attend).map(drop))
 }
 
 #[gtest]

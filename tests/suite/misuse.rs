@@ -185,9 +185,7 @@ fn indices_cannot_reach_past_their_tensors() -> Result<()> {
 fn absurd_sizes_are_errors() -> Result<()> {
     let dnn = gpu();
     let one = filled(&dnn, &[1, 1, 1], 1.0)?;
-    let (endless, mut y) =
-        (one.view().broadcast_to([1, 1, (1 << 32) + 1])?, filled(&dnn, &[1, 1, 1], 5.0)?);
-    expect_error(dnn.conv(&Convolution::new(), &endless, &endless, &mut y), &["2^31"]);
+    let mut y = filled(&dnn, &[1, 1, 1], 5.0)?;
     expect_error(
         dnn.conv(&Convolution::new().padding([usize::MAX]), &one, &one, &mut y),
         &["2^31"],

@@ -121,7 +121,7 @@ pub(crate) const ROWS: &[Row] = &[
     fused(&[FORWARD, AddResidual, AddBias, Relu]),
     Row {
         operations: &[FORWARD],
-        types: &[(F16, F32), (Bf16, F32), (F8E4M3, F32), (I8, I32)],
+        types: &[(F16, F32), (Bf16, F32), (F8E4M3, F32), (I8, F32)],
         formats: &[ChannelsLast],
         multiple: 16,
         features: &[],

@@ -20,6 +20,7 @@ use domain::Domain;
 use module::Module;
 #[cfg(test)]
 pub(crate) use module::PRELUDE;
+pub(crate) use shape::RESIDENT_BYTES;
 use shape::{Launch, Shape};
 use stages::Stages;
 

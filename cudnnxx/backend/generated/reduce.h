@@ -46,8 +46,8 @@ template <class T> struct Moments {
   }
 };
 
-// Gives each thread the total of its row of the block, or of its column. Both sides of the block
-// are powers of two, and `shared` has room for an accumulator for each warp, or for each thread.
+// Gives each thread the total of its row of the block, or of its column. The block's width is a power
+// of two, or for rows whole warps, and `shared` has room for an accumulator for each warp, or for each thread.
 template <bool COLUMNS, class Accumulator> INLINE void combine(Accumulator& own, void* shared) {
   const int width = blockDim.x, thread = threadIdx.y * width + threadIdx.x;
   for (int bit = COLUMNS ? width : 1; bit < (COLUMNS || width > 32 ? 32 : width); bit *= 2) {

@@ -7,6 +7,11 @@ use crate::graph::Op;
 /// The widest access, in bytes.
 const WIDEST: usize = 16;
 const BLOCK: usize = 256;
+const WARP: usize = 32;
+/// The most threads on one row.
+const ROW_BLOCK: usize = 512;
+/// The longest row that its threads keep in registers, wherever it starts.
+pub(crate) const RESIDENT_BYTES: usize = (ROW_BLOCK * 4 - 1) * WIDEST;
 /// A thread that would loop more often than this shares its group with other blocks.
 const LONGEST_LOOP: usize = 8;
 
@@ -61,6 +66,9 @@ pub(super) struct Shape {
     pub splits: usize,
     pub chunk: usize,
     pub most_threads: usize,
+    /// How many of the largest blocks must fit on a multiprocessor, which limits their registers.
+    /// With zero, the compiler chooses.
+    pub least_blocks: usize,
     block: [usize; 2],
 }
 
@@ -96,6 +104,7 @@ impl Shape {
             splits: 1,
             chunk: 0,
             most_threads: BLOCK,
+            least_blocks: 0,
             block: [BLOCK, 1],
         };
         shape.number_slots(domain);
@@ -140,22 +149,30 @@ impl Shape {
             let run =
                 along.count.div_ceil(along.count.div_ceil(if along.count < 16 { 16 } else { 8 }));
             let runs = Digit { count: along.count.div_ceil(run), step: run * along.step, ..along };
-            self.inner.extend([runs, across, Digit { count: run, ..along }]);
+            // A write that ends within a sector is then soon followed by the rest of it.
+            let side = across.count.div_ceil(across.count.div_ceil(BLOCK / 8));
+            let sides =
+                Digit { count: across.count.div_ceil(side), step: side * across.step, ..across };
+            self.inner.extend([
+                sides,
+                runs,
+                Digit { count: side, ..across },
+                Digit { count: run, ..along },
+            ]);
         }
     }
 
     fn arrange_rows(&mut self, domain: &Domain, passes: usize, processors: usize) {
         let slots = self.slots();
-        let mut lanes = slots.div_ceil(self.unroll).next_power_of_two();
-        self.resident = passes > 1 && lanes <= 512;
-        self.most_threads = match passes {
-            1 => BLOCK,
-            // Few large blocks keep the rows that they read again in the cache.
-            _ if !self.resident && streamed_inputs(domain).count() == 1 => 1024,
-            _ => 512,
-        };
+        let whole_warps =
+            |lanes: usize| lanes.next_power_of_two().min(lanes.next_multiple_of(WARP));
+        let mut lanes = whole_warps(slots.div_ceil(self.unroll));
+        self.resident = passes > 1 && lanes <= ROW_BLOCK;
+        self.most_threads = if passes == 1 { BLOCK } else { ROW_BLOCK };
+        // One block's loads then overlap the other's arithmetic.
+        self.least_blocks = if passes > 1 && streamed_inputs(domain).count() == 1 { 2 } else { 0 };
         if self.groups() * lanes < processors * BLOCK {
-            lanes = slots.next_power_of_two();
+            lanes = whole_warps(slots);
         }
         lanes = lanes.min(self.most_threads);
         self.block = [lanes, (BLOCK / 2 / lanes).max(1)];

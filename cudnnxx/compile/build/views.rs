@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Builder;
-use crate::graph::{Id, Node, Op, Storage};
+use crate::graph::{Fold, Id, Node, Op, Storage, Window, WindowAxis};
 use crate::layout::{Dims, broadcast_dims};
 use crate::params::BinaryOp;
 use crate::{DataType, Layout, Result, TensorSpec};
@@ -104,6 +104,26 @@ impl Builder {
         }
         let result = TensorSpec::of(spec.data_type, spec.layout.like(dims)?);
         Ok(self.push(Op::Gather(axis), &[("x", x), ("index", index)], result))
+    }
+
+    /// `read` is the tensor that the window slides over, and then its indices or its weights if `fold` has them.
+    pub fn window(
+        &mut self,
+        fold: Fold,
+        transposed: bool,
+        axes: &[WindowAxis],
+        read: &[Id],
+        data_type: DataType,
+        layout: Layout,
+    ) -> Result<Id> {
+        let mut inputs = vec![("x", read[0])];
+        for (axis, &extent) in layout.dims().iter().enumerate().skip(2) {
+            inputs.push(("position", self.positions(layout.rank(), axis, extent)?));
+        }
+        let role = if fold == Fold::WeightedSum { "weights" } else { "indices" };
+        inputs.extend(read.get(1).map(|&id| (role, id)));
+        let window = Window { fold, transposed, axes: axes.to_vec() };
+        Ok(self.push(Op::Window(window), &inputs, TensorSpec::of(data_type, layout)))
     }
 
     /// `x` with zeros around it, so that it starts at `before` in a dim of size `extent`.

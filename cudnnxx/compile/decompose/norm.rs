@@ -1,5 +1,6 @@
 //! Norms and their gradients, as reductions and elementwise work.
 
+use crate::backend::generated::RESIDENT_BYTES;
 use crate::compile::build::Builder;
 use crate::graph::{Id, Node, Op};
 use crate::params::{BinaryOp, Reduction, UnaryOp};
@@ -45,6 +46,7 @@ pub(super) fn forward(b: &mut Builder, node: &Node, norm: &Norm) -> Result<()> {
 pub(super) fn backward(b: &mut Builder, node: &Node, norm: &Norm) -> Result<()> {
     let [x, scale] = [0, 1].map(|position| node.input(position));
     let [inv_std, dy] = [2, 1].map(|from_end| node.input(node.inputs.len() - from_end));
+    let dy = b.cast(dy, b.data_type(x).computed())?;
     let kept = b.dims(inv_std);
     let parameters = b.dims(scale);
     let count = (b.len(x) / b.len(inv_std)) as f64;
@@ -76,11 +78,25 @@ pub(super) fn backward(b: &mut Builder, node: &Node, norm: &Norm) -> Result<()> 
     b.replace_role(node, "dbias", |b| b.reduce(Reduction::Sum, bias_terms, &parameters))
 }
 
-/// The mean and the biased variance.
+/// The mean and the biased variance. On a row that stays in registers, two plain sums are the faster.
 fn moments(b: &mut Builder, x: Id, kept: &[usize]) -> Result<[Id; 2]> {
     let spec = b.reduced(x, kept)?;
     if b.len(x) == spec.layout.len() {
         return Ok([b.cast(x, spec.data_type)?, b.sub(x, x)?]);
+    }
+    let own = b.spec(x);
+    let is_along_rows = own
+        .layout
+        .strides()
+        .iter()
+        .zip(kept)
+        .zip(own.dims())
+        .any(|((&stride, kept), dim)| stride == 1 && kept != dim);
+    if is_along_rows && b.len(x) / spec.layout.len() * own.data_type.size() <= RESIDENT_BYTES {
+        let mean = b.mean(x, kept)?;
+        let centred = b.sub(x, mean)?;
+        let squares = b.mul(centred, centred)?;
+        return Ok([mean, b.mean(squares, kept)?]);
     }
     let [mean, variance] = [spec; 2].map(|spec| b.value(spec));
     let outputs = vec![("mean", mean), ("variance", variance)];

@@ -1,10 +1,10 @@
 //! Pooling, its gradients and upsampling, as windows.
 
-use crate::DataType::{self, I8, I32};
+use crate::DataType::{I8, I32};
 use crate::compile::build::Builder;
-use crate::graph::{Fold, Id, Node, Op, Window, WindowAxis};
+use crate::graph::{Fold, Id, Node, WindowAxis};
 use crate::params::{BinaryOp, PoolingMode, Reduction};
-use crate::{Layout, Pooling, Result, TensorSpec};
+use crate::{Layout, Pooling, Result};
 
 pub(super) fn forward(b: &mut Builder, node: &Node, pooling: &Pooling) -> Result<()> {
     let x = node.input(0);
@@ -13,18 +13,18 @@ pub(super) fn forward(b: &mut Builder, node: &Node, pooling: &Pooling) -> Result
     let data_type = b.data_type(x);
     let is_global =
         axes.iter().zip(&b.dims(x)[2..]).all(|(axis, &dim)| axis.size == dim && axis.padding == 0);
-    b.replace_role(node, "indices", |b| window(b, Fold::ArgMax, false, &axes, &[x], I8, y))?;
+    b.replace_role(node, "indices", |b| b.window(Fold::ArgMax, false, &axes, &[x], I8, y))?;
     b.replace_role(node, "result", |b| match pooling.mode {
         _ if is_global && pooling.averages() => b.mean(x, y.dims()),
         _ if is_global && !data_type.is_integer() => b.reduce(Reduction::Max, x, y.dims()),
         PoolingMode::Max | PoolingMode::MaxDeterministic => {
-            window(b, Fold::Max, false, &axes, &[x], data_type, y)
+            b.window(Fold::Max, false, &axes, &[x], data_type, y)
         }
         PoolingMode::AverageExcludingPadding => {
-            window(b, Fold::Mean, false, &axes, &[x], data_type.computed(), y)
+            b.window(Fold::Mean, false, &axes, &[x], data_type.computed(), y)
         }
         PoolingMode::Average => {
-            let sum = window(b, Fold::Sum, false, &axes, &[x], data_type.computed(), y)?;
+            let sum = b.window(Fold::Sum, false, &axes, &[x], data_type.computed(), y)?;
             b.with_number(BinaryOp::Div, sum, taps(&axes))
         }
     })
@@ -37,11 +37,11 @@ pub(super) fn backward(b: &mut Builder, node: &Node, pooling: &Pooling) -> Resul
     let axes = axes(pooling, &pooled)?;
     let compute = b.data_type(dy).computed();
     let spread =
-        |b: &mut Builder, fold, inputs: &[Id]| window(b, fold, true, &axes, inputs, compute, dx);
+        |b: &mut Builder, fold, inputs: &[Id]| b.window(fold, true, &axes, inputs, compute, dx);
     if !pooling.averages() {
         let index_type = if taps(&axes) <= i8::MAX.into() { I8 } else { I32 };
         let found_again =
-            node.find("x").map(|x| window(b, Fold::ArgMax, false, &axes, &[x], index_type, pooled));
+            node.find("x").map(|x| b.window(Fold::ArgMax, false, &axes, &[x], index_type, pooled));
         let indices = found_again.transpose()?.unwrap_or(node.input(1));
         return spread(b, Fold::SumOfChosen, &[dy, indices]);
     }
@@ -66,15 +66,7 @@ pub(super) fn backward(b: &mut Builder, node: &Node, pooling: &Pooling) -> Resul
 pub(super) fn upsample(b: &mut Builder, node: &Node) -> Result<Id> {
     let x = node.input(0);
     let axes = [WindowAxis { size: 3, stride: 2, padding: 1 }; 2];
-    window(
-        b,
-        Fold::Mean,
-        true,
-        &axes,
-        &[x],
-        b.data_type(x).computed(),
-        b.spec(node.result()).layout,
-    )
+    b.window(Fold::Mean, true, &axes, &[x], b.data_type(x).computed(), b.spec(node.result()).layout)
 }
 
 fn axes(pooling: &Pooling, pooled: &Layout) -> Result<Vec<WindowAxis>> {
@@ -91,26 +83,4 @@ fn axes(pooling: &Pooling, pooled: &Layout) -> Result<Vec<WindowAxis>> {
 
 fn taps(axes: &[WindowAxis]) -> f64 {
     axes.iter().map(|axis| axis.size as f64).product()
-}
-
-/// `read` is the tensor that the window slides over, and perhaps its indices.
-fn window(
-    b: &mut Builder,
-    fold: Fold,
-    transposed: bool,
-    axes: &[WindowAxis],
-    read: &[Id],
-    data_type: DataType,
-    layout: Layout,
-) -> Result<Id> {
-    let mut inputs = vec![("x", read[0])];
-    for (axis, &extent) in layout.dims().iter().enumerate().skip(2) {
-        inputs.push(("position", b.positions(layout.rank(), axis, extent)?));
-    }
-    inputs.extend(read.get(1).map(|&indices| ("indices", indices)));
-    Ok(b.push(
-        Op::Window(Window { fold, transposed, axes: axes.to_vec() }),
-        &inputs,
-        TensorSpec::of(data_type, layout),
-    ))
 }

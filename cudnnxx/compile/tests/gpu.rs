@@ -70,7 +70,7 @@ pub(super) fn run(case: &mut Case) -> Result<(Outcome, Schedule)> {
 }
 
 fn run_all(seeds: &[u64]) {
-    for_each_case(seeds, |case| run(case).map_err(|error| error.to_string())?.0);
+    for_each_case(seeds, |case| run(case).map_err(|error| error.to_string().replace('\n', ";"))?.0);
 }
 
 #[gtest]

@@ -14,7 +14,7 @@
 #define __forceinline__ inline
 #define __global__
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 struct Coordinates { unsigned x, y; };
 static Coordinates threadIdx, blockIdx, blockDim;

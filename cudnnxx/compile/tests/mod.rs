@@ -44,8 +44,9 @@ fn expect_right(outcomes: Vec<Outcome>) {
         .filter(|[_, all]| *all > 0)
         .map(|&[checked, all]| checked as f64 / all as f64)
         .collect();
-    let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
-    failures.iter().min_by_key(|failure| failure.len()).inspect(|shortest| println!("{shortest}"));
+    let mut failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    failures.sort_by_key(String::len);
+    failures.iter().take(20).for_each(|failure| println!("{failure}"));
     let summaries: Vec<_> =
         failures.iter().take(60).filter_map(|failure| failure.lines().next()).collect();
     expect_that!(summaries, is_empty(), "{} failed", failures.len());

@@ -1,7 +1,7 @@
 //! Numbers in `f64`, each with a bound on how far a correct kernel may be from it.
 
-use crate::DataType;
 use crate::data::element::HostScalar;
+use crate::{DataType, bf16, f16};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Number {
@@ -89,8 +89,13 @@ impl Number {
 /// What `x` is once it has been stored as `data_type`.
 pub(super) fn stored(x: f64, data_type: DataType) -> f64 {
     // Types narrower than `f32` are reached through it.
-    let x =
-        if data_type.is_integer() || data_type == DataType::F64 { x } else { f64::from(x as f32) };
+    let single = x as f32;
+    let x = match data_type {
+        DataType::F16 => f16::from_f32(single).into(),
+        DataType::Bf16 => bf16::from_f32(single).into(),
+        DataType::F8E4M3 | DataType::F8E5M2 => single.into(),
+        _ => x,
+    };
     data_type.decode(&HostScalar::of(data_type, x).bits().to_le_bytes()[..data_type.size()])
 }
 
@@ -138,10 +143,15 @@ impl Math {
     pub fn sum(self, terms: impl IntoIterator<Item = Number>) -> Number {
         let mut total = Number::default();
         let mut magnitudes = 0.0;
+        // What rounding has taken from the total, so that this sum is better than any kernel's.
+        let mut lost = 0.0;
         for term in terms {
+            let added = (total.value + term.value) - total.value;
+            lost += (total.value - ((total.value + term.value) - added)) + (term.value - added);
             total = Number { value: total.value + term.value, ..total }.loosened(term.error);
             magnitudes += if term.value.is_finite() { term.value.abs() } else { 0.0 };
         }
+        total.value += if lost.is_finite() { lost } else { 0.0 };
         let rounding = Number::exact(magnitudes).rounded(self.0, 32.0).error;
         total.loosened(if total.value.is_finite() || rounding.is_infinite() {
             rounding

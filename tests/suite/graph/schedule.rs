@@ -49,7 +49,9 @@ fn a_convolution_fuses_only_what_is_proven() -> Result<()> {
         schedule.map(|schedule| executors(&schedule))
     };
     expect_eq!(block(1, Activation::Relu)?, [Cudnn]);
-    expect_eq!(block(64, Activation::Relu)?, [Cudnn, Generated]);
+    expect_eq!(block(4, Activation::Relu)?, [Cudnn, Generated]);
+    // A depthwise filter is turned, and then the rest is one kernel.
+    expect_eq!(block(64, Activation::Relu)?, [Generated; 2]);
     for activation in
         [Activation::RELU6, Activation::SILU, Activation::Gelu, Activation::LeakyRelu(0.2.into())]
     {

@@ -107,11 +107,9 @@ pub fn copy<T: Float>(p: &Placer, from: &[usize], dims: &[usize]) -> Result<()> 
         p.copy(&*x, &mut *y)?;
         y.expect(&xs.stretched(dims), (T::DATA_TYPE, from, p))
     }
-    match to::<T, f64>(p, from, dims) {
-        result if T::DATA_TYPE == DataType::F64 || dims.contains(&0) => result?,
-        result => expect_error(result, &["cannot convert", "to f64"]),
-    }
-    [to::<T, f16>, to::<T, bf16>, to::<T, f32>].iter().try_for_each(|check| check(p, from, dims))
+    [to::<T, f64>, to::<T, f16>, to::<T, bf16>, to::<T, f32>]
+        .iter()
+        .try_for_each(|check| check(p, from, dims))
 }
 
 #[gtest]
@@ -124,13 +122,13 @@ fn activations_with_descriptors_match_the_reference() {
 
 #[gtest]
 #[ignore = "needs a GPU"]
-fn compiled_activations_match_the_reference() -> Result<()> {
+fn activations_without_descriptors_match_the_reference() -> Result<()> {
     let [plain, _, wild] = &Placer::each(&gpu());
     for &function in &ALL[7..] {
         activation::<f16>(plain, &[4, 16, 8, 8], function)?;
         activation::<f32>(wild, &[3, 5, 7], function)?;
+        activation::<f64>(plain, &[8], function)?;
     }
-    expect_error(activation::<f64>(plain, &[8], Activation::Gelu), &["not supported", "f64"]);
     Ok(())
 }
 
@@ -209,7 +207,7 @@ fn copies_reach_the_eight_bit_types() -> Result<()> {
         Ok(())
     }
     let p = &Placer::new(&gpu(), Style::Wild, 3);
-    expect_error(there_and_back::<i32>(p), &["not supported", "i32"]);
+    there_and_back::<i32>(p)?;
     [there_and_back::<F8E4M3>, there_and_back::<F8E5M2>, there_and_back::<i8>, there_and_back::<u8>]
         .iter()
         .try_for_each(|check| check(p))

@@ -6,16 +6,16 @@ use super::{Writer, emit};
 use crate::backend::generated::domain::Kind;
 use crate::graph::{Fold, Id, Node, Window, WindowAxis};
 
-/// Longer sides of a window stay loops.
-const LONGEST_UNROLLED: usize = 4;
+/// The most taps of a window that are unrolled, from its last side outwards. The rest stay loops.
+const MOST_UNROLLED: usize = 16;
 
 impl Writer<'_> {
-    /// Loads `name` from a value at the coordinates `i0`, `i1` and so on, if they are `inside`.
-    fn load_around(&mut self, name: &str, position: usize, id: Id) {
+    /// Loads `name` from a value at the coordinates `{letter}0`, `{letter}1` and so on, if they are `inside`.
+    fn load_around(&mut self, name: &str, letter: char, position: usize, id: Id) {
         let Some(access) = self.domain.find(id, Kind::Around(position)) else { return };
         let mut offset = String::from("0");
         for (axis, &stride) in self.domain.accesses[access].steered.iter().enumerate() {
-            offset += &format!(" + (Index)i{axis} * {}", self.size(stride));
+            offset += &format!(" + (Index){letter}{axis} * {}", self.size(stride));
         }
         let offset = format!("here.at[{access}] + (inside ? {offset} : 0)");
         let load =
@@ -29,7 +29,7 @@ impl Writer<'_> {
         emit!(self, "{} v{id}[V];\n{{\nconst int l = 0;", self.graph.spec(id).data_type);
         emit!(self, "const i64 i0 = {};", self.lane_of(node.input(1)));
         emit!(self, "const bool inside = i0 >= 0 && i0 < {extent};");
-        self.load_around("x", position, node.input(0));
+        self.load_around("x", 'i', position, node.input(0));
         emit!(self, "EACH(l, V) v{id}[l] = x.get(l);\n}}");
     }
 
@@ -49,8 +49,12 @@ impl Writer<'_> {
         let mut inside = Vec::new();
         for (axis, &WindowAxis { size, stride, padding }) in window.axes.iter().enumerate() {
             let own = format!("(Index){}", self.lane_of(node.input(1 + axis)));
-            let steps = if window.transposed { size.div_ceil(stride) } else { size };
-            emit!(self, "#pragma unroll {}", if steps <= LONGEST_UNROLLED { steps } else { 1 });
+            let steps_of = |side: &WindowAxis| {
+                if window.transposed { side.size.div_ceil(side.stride) } else { side.size }
+            };
+            let steps = steps_of(&window.axes[axis]);
+            let unrolled = window.axes[axis..].iter().map(steps_of).fold(1, usize::saturating_mul);
+            emit!(self, "#pragma unroll {}", if unrolled <= MOST_UNROLLED { steps } else { 1 });
             emit!(self, "for (Index j{axis} = 0; j{axis} < {steps}; ++j{axis}) {{");
             if window.transposed {
                 emit!(self, "const Index i{axis} = ({own} + {padding}) / {stride} - j{axis};");
@@ -66,12 +70,13 @@ impl Writer<'_> {
             tap = format!("({tap}) * {size} + t{axis}");
         }
         emit!(self, "const bool inside = {};\nconst Index tap = {tap};", inside.join(" && "));
-        self.load_around("x", position, node.input(0));
-        if let Some(&(_, indices)) = node.inputs.iter().find(|(role, _)| *role == "indices") {
-            self.load_around("indices", position, indices);
+        self.load_around("x", 'i', position, node.input(0));
+        for &(role, id) in &node.inputs[1 + window.axes.len()..] {
+            self.load_around(role, if role == "weights" { 't' } else { 'i' }, position, id);
         }
         let fold = match window.fold {
             Fold::Sum | Fold::Mean => "folded[l] += a",
+            Fold::WeightedSum => "folded[l] += a * widen(weights.get(l))",
             Fold::SumOfChosen => "if (indices.get(l) == tap) folded[l] += a",
             Fold::Max => "if (inside) folded[l] = count == 0 ? a : larger(folded[l], a)",
             Fold::ArgMax => {

@@ -71,7 +71,7 @@ pub(super) fn write(graph: &Graph, domain: &Domain, shape: &Shape, stages: &Stag
          constexpr bool EVEN = {}, COLUMNS = {};\n\
          struct Sizes {{ Index at[{}]; }};\n\
          struct Place {{ Span span; int rows; Index at[{}]; }};\n\
-         extern \"C\" __global__ void __launch_bounds__({})\n\
+         extern \"C\" __global__ void __launch_bounds__({}, {})\n\
          run({}, const Sizes n, char* __restrict__ workspace, int step) {{\n{body}}}\n",
         shape.width,
         shape.unroll,
@@ -81,6 +81,7 @@ pub(super) fn write(graph: &Graph, domain: &Domain, shape: &Shape, stages: &Stag
         sizes.len(),
         domain.accesses.len(),
         shape.most_threads,
+        shape.least_blocks,
         parameters.join(", "),
         index = if shape.wide { "i64" } else { "i32" },
     );
@@ -245,11 +246,11 @@ impl<'a> Writer<'a> {
                 self.graph.spec(node.result()).data_type,
                 self.lane_of(node.input(0))
             );
-            emit!(
-                self,
-                "EACH(l, V) if (EVEN ? here.span.end > 0 : here.span.has(l)) total{}[l % K].add({term});",
-                node.result()
-            );
+            let add = format!("total{}[l % K].add({term});", node.result());
+            emit!(self, "if (here.span.first <= 0 && here.span.end >= V) {{ EACH(l, V) {add} }}");
+            if !self.shape.even {
+                emit!(self, "else {{ EACH(l, V) if (here.span.has(l)) {add} }}");
+            }
         }
         for (index, access) in self.domain.accesses.iter().enumerate() {
             if access.kind == Kind::Write && self.stages.stores(self.graph, access.value, stage) {

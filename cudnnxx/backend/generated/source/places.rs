@@ -67,7 +67,7 @@ impl Writer<'_> {
             let extent = self.size(domain.axes[across].extent);
             emit!(
                 self,
-                "place.rows = EVEN ? R : smaller({extent} - i{across}, (Index)R), i{across} += r;"
+                "place.rows = EVEN && i{across} < {extent} ? R : smaller({extent} - i{across}, (Index)R), i{across} += r;"
             );
             inside += " && r < place.rows";
         }

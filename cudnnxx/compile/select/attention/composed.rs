@@ -37,10 +37,7 @@ fn forward(b: &mut Builder, problem: &Problem, v: Id, weights: Id, statistics: I
         })?;
     }
     sequences::write(b, problem, "o", |b| times(b, problem, o, &["scale o"]))?;
-    b.replace_role(&problem.node, "statistics", |b| {
-        masks::is_in_sequence(b, problem, 0, 2)?
-            .map_or(Ok(statistics), |is_inside| b.or_number(is_inside, statistics, 0.0))
-    })
+    b.replace_role(&problem.node, "statistics", |_| Ok(statistics))
 }
 
 /// The weights are computed again, which is more exact than their log-sum-exp.

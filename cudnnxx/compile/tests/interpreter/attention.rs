@@ -83,6 +83,7 @@ impl Scope<'_> {
             let [queries, keys] =
                 [length("q lengths", shape.queries), length("kv lengths", shape.keys)];
             if at[2] >= queries {
+                add("statistics", &at, Number::default().unknown_if(true));
                 continue;
             }
             let own_key = at[2] as isize
@@ -109,6 +110,10 @@ impl Scope<'_> {
                 .iter()
                 .map(|&key| math.add(math.scale(dot(&q, "k", key), scale), bias(key)))
                 .collect();
+            // Sums of FP8 have few bits on tensor cores.
+            let slack = if stored.is_fp8() { 64.0 } else { 0.0 };
+            let scores: Vec<_> =
+                scores.iter().map(|score| score.loosened(slack * score.error)).collect();
             is_doubtful |= !scores.iter().all(|score| score.is_ordinary() && score.error < 0.1);
             let largest = Number::exact(maximum(scores.iter().copied()).value);
             let total = math.sum(
@@ -169,12 +174,11 @@ impl Scope<'_> {
             }
         }
         // A value that is not finite spoils even the queries that do not see it.
-        is_doubtful |= self.find("q lengths").is_none()
-            && !self
-                .node
-                .inputs
-                .iter()
-                .all(|&(role, id)| role == "statistics" || self.values[id].is_ordinary());
+        is_doubtful |= !self
+            .node
+            .inputs
+            .iter()
+            .all(|&(role, id)| role == "statistics" || self.values[id].is_ordinary());
         let result = |&(role, _): &(&str, usize)| {
             let (result, terms) = &terms[role];
             let gain = if role == "o" {

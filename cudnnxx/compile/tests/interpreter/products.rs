@@ -64,6 +64,7 @@ impl Scope<'_> {
     fn product(&self, sums: Array) -> Array {
         let slack = if self.data_type(0).is_fp8() { 64.0 } else { 0.0 };
         let is_doubtful = !(self.input(0).is_ordinary() && self.input(1).is_ordinary());
-        sums.map(|sum| sum.loosened(slack * sum.error).unknown_if(is_doubtful))
+        let overflows = |sum: Number| self.data_type(0).is_integer() && sum.value.abs() > 2e9;
+        sums.map(|sum| sum.loosened(slack * sum.error).unknown_if(is_doubtful || overflows(sum)))
     }
 }

@@ -131,7 +131,21 @@ impl Scope<'_> {
             self.find("indices")
                 .map_or(x.at(index), |indices| self.if_chosen(index, place, indices.at(index)))
         };
+        let weight = |channel: usize, place: usize| {
+            self.find("weights")
+                .map(|w| w.data[channel * w.data.len() / w.dims[1] + place])
+                .unwrap()
+        };
+        let weighted =
+            |index: &[usize], place, _| self.math.mul(x.at(index), weight(index[1], place));
         match fold {
+            Fold::WeightedSum if !self.find("weights").unwrap().is_ordinary() => {
+                Array::from_fn(self.dims(), |_| Number::default().unknown_if(true))
+            }
+            Fold::WeightedSum if *transposed => self.spread(axes, weighted, false),
+            Fold::WeightedSum => self.slide(axes, |taps| {
+                self.math.sum(taps.iter().map(|(place, at)| weighted(at, *place, 0)))
+            }),
             _ if *transposed => self.spread(axes, share, *fold == Fold::Mean),
             Fold::Max => self.slide(axes, |taps| maximum(taps.iter().map(|(_, at)| x.at(at)))),
             Fold::ArgMax => self.slide(axes, |taps| chosen(x, taps)),
