@@ -15,7 +15,17 @@ import time
 from pathlib import Path
 from typing import Any
 
-CASES = ["call", "convs53", "resnet50", "attention", "start", "wide", "bandwidth", "fusions", "trial"]
+CASES = [
+    "call",
+    "convs53",
+    "resnet50",
+    "attention",
+    "start",
+    "wide",
+    "bandwidth",
+    "fusions",
+    "trial",
+]
 HERE = Path(__file__).resolve().parent
 # How far two results' checksums may differ, relative to the norm.
 TOLERANCE = 0.03
@@ -76,7 +86,9 @@ class Run:
             self.finish(process)
 
     def run(self, cases: list[str]) -> None:
-        shared = [case for case in ("resnet50", "call", "attention", "wide", "fusions") if case in cases]
+        shared = [
+            case for case in ("resnet50", "call", "attention", "wide", "fusions") if case in cases
+        ]
         self.step([*self.pytorch, "weights", *shared])
         for case in cases:
             if case != "start":

@@ -6,7 +6,6 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use cudnnxx::cuda::DeviceBuffer;
-use cudnnxx::plan::Tuning;
 use cudnnxx::*;
 use googletest::prelude::{expect_true, gtest};
 

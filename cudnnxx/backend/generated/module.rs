@@ -22,9 +22,10 @@ pub(crate) const PRELUDE: &str =
 /// How many stay loaded once no plan holds them.
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
-/// By the device's number and the source.
-static LOADED: LazyLock<OnceCache<(usize, Arc<str>), Arc<Module>>> =
-    LazyLock::new(|| OnceCache::new(CAPACITY));
+/// The device's number and the source.
+type Key = (usize, Arc<str>);
+
+static LOADED: LazyLock<OnceCache<Key, Arc<Module>>> = LazyLock::new(|| OnceCache::new(CAPACITY));
 
 pub(super) struct Module {
     device: Device,

@@ -236,7 +236,8 @@ impl Case {
         let [before, uneven, stride, dilation] =
             [each(&[0, 0, 1, 2]), each(&[0, 1]), each(&[1, 1, 2, 3]), each(&[1, 1, 1, 2])];
         let after = if self.one_in(5) { uneven } else { before.clone() };
-        let groups = self.pick(&[1, 1, 1, 1, dims[1], if dims[1] % 2 == 0 { 2 } else { 1 }]);
+        let groups =
+            self.pick(&[1, 1, 1, 1, dims[1], if dims[1].is_multiple_of(2) { 2 } else { 1 }]);
         let mode = self.pick(&[
             ConvolutionMode::CrossCorrelation,
             ConvolutionMode::CrossCorrelation,
