@@ -22,7 +22,7 @@ const DRIVER_FUNCTIONS: &str = "cuInit cuDriverGetVersion cuGetErrorName cuGetEr
     cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async \
     cuPointerGetAttribute cuModuleLoadData cuModuleGetFunction cuModuleUnload cuLaunchKernel \
     cuGraphGetNodes cuGraphAddChildGraphNode cuUserObjectCreate cuGraphRetainUserObject \
-    cuThreadExchangeStreamCaptureMode cuGraphAddEventRecordNode";
+    cuThreadExchangeStreamCaptureMode cuGraphAddEventRecordNode cuFuncSetAttribute";
 
 const NVRTC_FUNCTIONS: &str = "nvrtcVersion nvrtcGetErrorString nvrtcCreateProgram \
     nvrtcDestroyProgram nvrtcCompileProgram nvrtcGetProgramLogSize nvrtcGetProgramLog \

@@ -19,7 +19,7 @@ use crate::graph::{Op, Region, Storage};
 use crate::launch::kernel::{Kernel, Port};
 use crate::{Graph, Handle, Result};
 use cudnn::{Engine, Planner};
-use generated::Program;
+use generated::{Machine, Program};
 use options::Options;
 
 /// What runs a step of a plan.
@@ -147,9 +147,9 @@ impl Backends {
     }
 
     fn program(&self, region: &Region) -> Option<Arc<Program>> {
-        let processors = self.handle.device().processors();
+        let machine = Machine::of(self.handle.device());
         (Executor::of(region) == Executor::Generated)
-            .then(|| Program::of(&region.graph, processors).into())
+            .then(|| Program::of(&region.graph, machine).into())
     }
 
     fn prepare(

@@ -21,6 +21,7 @@ use std::sync::Arc;
 pub(crate) use unchecked::whole_region;
 
 use crate::backend::cudnn::Engine;
+use crate::backend::generated::Machine;
 use crate::backend::options::Options;
 use crate::backend::{Executor, Prepared};
 use crate::error::ensure;
@@ -31,11 +32,21 @@ use crate::{Graph, Result};
 /// Hands each region to its executor.
 pub(crate) type Prepare<'a> = &'a dyn Fn(&[Arc<Region>]) -> Vec<Result<Prepared>>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Shapes may change from call to call, so cuDNN must not compile a convolution for each.
+    Call,
+    /// Half a second for each shape is well spent on a faster convolution.
+    Plan,
+    /// The user chooses among cuDNN's engines, so it gets every convolution that it can run.
+    Engines,
+}
+
 /// What a graph is compiled for.
 pub(crate) struct Target<'a> {
     pub options: &'a Options,
-    /// Whether half a second for each shape is well spent on a faster convolution.
-    pub is_patient: bool,
+    pub machine: Machine,
+    pub purpose: Purpose,
     pub prepare: Prepare<'a>,
 }
 
@@ -44,7 +55,7 @@ type Answers = HashMap<Arc<Region>, Result<Prepared>>;
 
 pub(crate) fn compile(graph: &Graph, target: &Target<'_>) -> Result<Schedule> {
     let mut answers = Answers::new();
-    let graph = select_all(&simplify(graph)?, target, &mut answers)?;
+    let graph = select_all(&simplify(graph, target)?, target, &mut answers)?;
     let graph = pass("partition", partition::run(graph))?;
     ask(&graph, target, &mut answers)?;
     memory::schedule(&graph, &answers)
@@ -55,6 +66,7 @@ pub(crate) fn compile(graph: &Graph, target: &Target<'_>) -> Result<Schedule> {
 pub(crate) fn first_cudnn_region(
     graph: &Graph,
     options: &Options,
+    machine: Machine,
     heuristic: &dyn Fn(&Region) -> Result<Engine>,
 ) -> Result<Option<Arc<Region>>> {
     let is_cudnn = |region: &Region| Executor::of(region) == Executor::Cudnn;
@@ -66,8 +78,8 @@ pub(crate) fn first_cudnn_region(
             asked.map(|answer| answer.inspect_err(|error| drop(refusal.set(error.clone()))));
         noted.map(|answer| answer.map(|_| Prepared::default())).collect()
     };
-    let target = Target { options, is_patient: true, prepare: &prepare };
-    let graph = select_all(&simplify(graph)?, &target, &mut Answers::new())?;
+    let target = Target { options, machine, purpose: Purpose::Engines, prepare: &prepare };
+    let graph = select_all(&simplify(graph, &target)?, &target, &mut Answers::new())?;
     match regions(&graph).find(|region| is_cudnn(region)) {
         Some(region) => Ok(Some(region.clone())),
         None => refusal.into_inner().map_or(Ok(None), Err),
@@ -82,12 +94,12 @@ fn check(graph: &Graph) -> Result<()> {
 }
 
 /// Leaves only products, attention, views and the generator's own operations.
-fn simplify(graph: &Graph) -> Result<Graph> {
+fn simplify(graph: &Graph, target: &Target<'_>) -> Result<Graph> {
     check(graph)?;
     let graph = pass("pruning", Ok(graph.clone()))?;
     let graph = pass("layouts", layouts::run(graph))?;
     let graph = pass("rounding", Ok(rounding::run(graph)))?;
-    pass("decomposition", decompose::run(graph))
+    pass("decomposition", decompose::run(graph, target.machine))
 }
 
 /// Gives each product and each attention to a library, and starts again if one is refused.

@@ -14,7 +14,7 @@ use crate::{Graph, Result};
 /// registers, arguments and time to compile.
 const ROOT_LIMITS: [usize; 2] = [24, 8];
 const REGION_LIMITS: [usize; 2] = [96, 32];
-const MOST_REDUCTIONS: usize = 6;
+const MOST_REDUCTIONS: usize = 8;
 /// Up to so many operations, on so many tensors of full size, are cheaper to repeat than to store.
 const CHEAP_LIMITS: [usize; 2] = [6, 2];
 
@@ -72,7 +72,8 @@ pub(super) fn run(mut graph: Graph) -> Result<Graph> {
 }
 
 fn is_generated(op: &Op) -> bool {
-    matches!(op, Op::Pointwise(..) | Op::Window(_) | Op::Gather(_)) || op.is_reduction()
+    matches!(op, Op::Pointwise(..) | Op::Window(_) | Op::Gather(_) | Op::PartialSums)
+        || op.is_reduction()
 }
 
 impl Partition<'_> {
@@ -89,16 +90,18 @@ impl Partition<'_> {
             self.inlined[node.result()] = Some(cone);
             return;
         }
+        let kept = node.kept_dims(self.graph);
         let at = self.host(node, &cone).unwrap_or_else(|| {
-            let space = if node.op.is_reduction() { node.input(0) } else { node.result() };
+            let space = if kept.is_some() { node.input(0) } else { node.result() };
             let domain = is_generated(&node.op).then(|| self.graph.dims(space).into());
             self.groups.push(Group { domain, ..Group::default() });
             self.groups.len() - 1
         });
         let group = &mut self.groups[at];
         group.cone.extend(&cone);
-        if node.op.is_reduction() {
-            group.kept = Some(self.graph.dims(node.result()).into());
+        if kept.is_some() {
+            group.kept = kept;
+
             group.reductions += 1;
         }
         for &(_, id) in &node.outputs {
@@ -149,17 +152,21 @@ impl Partition<'_> {
     fn accepts(&self, group: &Group, node: &Node, cone: &Cone) -> bool {
         let is = |dims: &Option<Dims>, id: Id| dims.as_deref() == Some(self.graph.dims(id));
         let result = node.result();
+        let kept = node.kept_dims(self.graph);
         let has_its_space = match node.op {
             Op::Pointwise(..) => is(&group.domain, result) || is(&group.kept, result),
-            _ if node.op.is_reduction() => {
+            _ if kept.is_some() => {
                 is(&group.domain, node.input(0))
-                    && (group.kept.is_none() || is(&group.kept, result))
+                    && (group.kept.is_none() || group.kept == kept)
                     && group.reductions < MOST_REDUCTIONS
             }
             _ => is(&group.domain, result),
         };
         let tensors = group.cone.leaves.iter().chain(&cone.leaves).chain(&group.roots);
+        // Partial sums need wide slots, and a window may need single elements.
+        let mut ops = group.cone.nodes.union(&cone.nodes).map(|&at| &self.graph.nodes[at].op);
         has_its_space
+            && !(ops.clone().any(|op| *op == Op::PartialSums) && ops.any(|op| op.reads_around("x")))
             && group.cone.nodes.union(&cone.nodes).count() <= REGION_LIMITS[0]
             && tensors.collect::<HashSet<_>>().len() < REGION_LIMITS[1]
     }

@@ -24,6 +24,7 @@ struct State {
     pool: sys::CUmemoryPool,
     total_memory: usize,
     processors: i32,
+    shared_bytes: i32,
 }
 
 // SAFETY: the driver's contexts and pools may be used from any number of threads.
@@ -81,6 +82,7 @@ impl Device {
             pool: ptr::null_mut(),
             total_memory: 0,
             processors: 0,
+            shared_bytes: 0,
         };
         let id = narrow("device", ordinal)?;
         let properties = sys::CUmemPoolProps {
@@ -97,6 +99,8 @@ impl Device {
             cuda!(cuDeviceGet(&mut state.raw, id))?;
             let processors = sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
             cuda!(cuDeviceGetAttribute(&mut state.processors, processors, state.raw))?;
+            let shared = sys::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
+            cuda!(cuDeviceGetAttribute(&mut state.shared_bytes, shared, state.raw))?;
             cuda!(cuDevicePrimaryCtxRetain(&mut state.context, state.raw))?;
             let _context = state.enter()?;
             cuda!(cuMemGetInfo_v2(&mut 0, &mut state.total_memory))?;
@@ -140,6 +144,11 @@ impl Device {
     /// The number of multiprocessors.
     pub(crate) fn processors(&self) -> usize {
         self.0.processors as usize
+    }
+
+    /// The most shared memory that a block may ask for.
+    pub(crate) fn shared_bytes(&self) -> usize {
+        self.0.shared_bytes as usize
     }
 
     pub(crate) fn attribute(&self, attribute: sys::CUdevice_attribute) -> Result<usize> {

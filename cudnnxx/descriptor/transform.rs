@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::route::{Factors, Pointer, Route, Slot};
-use crate::backend::generated::Program;
+use crate::backend::generated::{Machine, Program};
 use crate::data::element::{HostScalar, read_factor};
 use crate::graph::{Storage, Value};
 use crate::layout::common_format;
@@ -86,7 +86,7 @@ impl Route {
         }
         graph.push_output(to.name, source, to.spec)?;
         let device = self.handle.device();
-        let kernel = Arc::new(Program::of(&graph, device.processors())).kernel(
+        let kernel = Arc::new(Program::of(&graph, Machine::of(device))).kernel(
             &graph,
             device,
             None,

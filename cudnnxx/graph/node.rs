@@ -33,11 +33,13 @@ pub(crate) enum Op {
     // The compiler makes the rest.
     /// The mean and the biased variance, over the dims that are 1 in them.
     Moments,
+    /// Deals the rows of `x`, which lie along its last dim, in turn to the result's rows, and sums them there.
+    PartialSums,
     /// Reads `x`, then for each spatial dim the result's position, and perhaps `indices`
     /// or `weights`.
     Window(Window),
-    /// The elements of `x` at `index` along this dim. An index out of range gives zero.
-    Gather(usize),
+    /// The elements of `x` at an `index` for each of these dims. An index out of range gives zero.
+    Gather(Dims),
     /// Dim `i` of the result is this dim of the input.
     Permute(Dims),
     /// As much as the result has, from `start` on.
@@ -122,6 +124,7 @@ impl Op {
             Self::Attention(..) => "attention",
             Self::AttentionBackward(..) => "attention backward",
             Self::Moments => "moments",
+            Self::PartialSums => "partial sums",
             Self::Window(_) => "window",
             Self::Gather(_) => "gather",
             Self::Permute(_) => "permute",
@@ -191,5 +194,16 @@ impl Node {
     /// Its first output.
     pub fn result(&self) -> Id {
         self.outputs[0].1
+    }
+
+    /// The dims of its input, with ones for those that a kernel's threads must go through together.
+    pub fn kept_dims(&self, graph: &Graph) -> Option<Dims> {
+        match self.op {
+            Op::PartialSums => {
+                let (_, rows) = graph.dims(self.input(0)).split_last()?;
+                Some(rows.iter().copied().chain([1]).collect())
+            }
+            _ => self.op.is_reduction().then(|| graph.dims(self.result()).into()),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use super::recipe::Recipe;
+use crate::compile::Purpose;
 use crate::error::ensure;
 use crate::graph::{Attended, AttentionValues, Input, RAGGED_ROLES, Value, offsets_stride};
 use crate::indices::{Lengths, PageTable};
@@ -197,7 +198,7 @@ impl Cudnn {
         for gradient in [gradients.dq, gradients.dk, gradients.dv] {
             g.output::<T>("gradient", gradient)?;
         }
-        let schedule = self.compile(&g, false)?;
+        let schedule = self.compile(&g, Purpose::Call)?;
         if schedule.steps().iter().any(|step| step.executor() == Executor::CublasLt) {
             self.first_cudnn_region(&g).map_err(|error| error.within(BACKWARD))?;
             let reason = "flash kernels need f16 or bf16, head sizes up to 256, more than one key or query, and run-time compilation";

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use crate::backend::cudnn::allowed::Admitted;
+use crate::backend::generated::Machine;
 use crate::backend::{Executor, parallel};
-use crate::compile::{Prepare, Target, compile, first_cudnn_region, whole_region};
+use crate::compile::{Prepare, Purpose, Target, compile, first_cudnn_region, whole_region};
 use crate::cuda::foreign_capture;
 use crate::graph::Region;
 use crate::plan::{Engine, Schedule};
@@ -52,8 +53,9 @@ impl Cudnn {
             true => vec![Ok(chosen.clone())],
             false => backends.prepare_all(std::slice::from_ref(region), self.options()),
         };
-        let schedule =
-            self.compile_with(graph, true, &|regions| regions.iter().flat_map(prepare).collect())?;
+        let schedule = self.compile_with(graph, Purpose::Engines, &|regions| {
+            regions.iter().flat_map(prepare).collect()
+        })?;
         Ok(Plan::new(self, graph, schedule.into()))
     }
 
@@ -74,33 +76,35 @@ impl Cudnn {
     }
 
     /// Compiles `graph`, and keeps only its regions' kernels.
-    pub(super) fn compile(&self, graph: &Graph, is_patient: bool) -> Result<Schedule> {
-        self.compile_with(graph, is_patient, &|regions| {
+    pub(super) fn compile(&self, graph: &Graph, purpose: Purpose) -> Result<Schedule> {
+        self.compile_with(graph, purpose, &|regions| {
             self.backends().prepare_all(regions, self.options())
         })
     }
 
     pub(super) fn first_cudnn_region(&self, graph: &Graph) -> Result<Option<Arc<Region>>> {
-        first_cudnn_region(graph, self.options(), &|region| {
+        first_cudnn_region(graph, self.options(), Machine::of(self.device()), &|region| {
             self.backends().planner.preferred(region, self.options())
         })
     }
 
     fn plan_cached(&self, graph: &Graph, prepare: Prepare<'_>) -> Result<Plan> {
         let key = (graph.clone(), self.options().clone());
-        let schedule =
-            self.schedules().get(key, || self.compile_with(graph, true, prepare).map(Arc::new))?;
+        let schedule = self
+            .schedules()
+            .get(key, || self.compile_with(graph, Purpose::Plan, prepare).map(Arc::new))?;
         Ok(Plan::new(self, graph, schedule))
     }
 
     fn compile_with(
         &self,
         graph: &Graph,
-        is_patient: bool,
+        purpose: Purpose,
         prepare: Prepare<'_>,
     ) -> Result<Schedule> {
         let _context = self.stream().enter()?;
         foreign_capture::refuse(self.stream(), "planning")?;
-        compile(graph, &Target { options: self.options(), is_patient, prepare })
+        let machine = Machine::of(self.device());
+        compile(graph, &Target { options: self.options(), machine, purpose, prepare })
     }
 }

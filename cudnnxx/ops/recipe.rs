@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use crate::compile::Purpose;
 use crate::descriptor::route::{Pointer, Route, Slot};
 use crate::graph::{Id, Value};
 use crate::launch::arguments::Arguments;
@@ -41,8 +42,9 @@ impl Recipe<'_> {
                 .map(|&id| slots.get(&id).map_or_else(|| named(id), |slot| Ok(*slot)));
             let slots = slots.collect::<Result<Vec<_>>>()?;
             let scalars: Vec<_> = (0..graph.scalars.len()).map(Pointer::scalar).collect();
-            let is_patient = dnn.options().tuning.is_some();
-            route.step(Arc::new(dnn.compile(&graph, is_patient)?).kernel(&graph), &slots, &scalars)
+            let purpose =
+                if dnn.options().tuning.is_some() { Purpose::Plan } else { Purpose::Call };
+            route.step(Arc::new(dnn.compile(&graph, purpose)?).kernel(&graph), &slots, &scalars)
         })
     }
 

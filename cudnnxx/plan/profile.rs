@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 use super::{Engine, Executor, Options, Schedule};
 use crate::backend::Prepared;
 use crate::backend::cudnn::Profile;
-use crate::backend::generated::Program;
-use crate::compile::{Target, compile, first_cudnn_region};
+use crate::backend::generated::{Machine, Program};
+use crate::compile::{Purpose, Target, compile, first_cudnn_region};
 use crate::cuda::Device;
 use crate::graph::Region;
 use crate::{Error, Graph, Result};
@@ -24,7 +24,7 @@ const OPERATION: &str = "device profile";
 #[derive(Clone)]
 pub struct DeviceProfile {
     heuristics: Profile,
-    processors: usize,
+    pub(crate) machine: Machine,
     json: String,
 }
 
@@ -64,10 +64,15 @@ impl DeviceProfile {
                 ));
             }
         }
-        let processors =
-            fields["multiProcessorCount"].as_u64().map_or(1, |count| count.min(1 << 16) as usize);
+        let count = |name: &str| {
+            fields.get(name).and_then(Value::as_u64).map_or(0, |count| count.min(1 << 24) as usize)
+        };
+        let machine = Machine {
+            processors: count("multiProcessorCount"),
+            shared_bytes: count("maxSharedMemoryPerBlockOptin"),
+        };
         let json = Value::Object(fields).to_string();
-        Ok(Self { heuristics: Profile::from_json(&json)?, processors, json })
+        Ok(Self { heuristics: Profile::from_json(&json)?, machine, json })
     }
 
     /// The profile as text that any supported cuDNN reads.
@@ -83,13 +88,17 @@ impl DeviceProfile {
         let prepare = |regions: &[Arc<Region>]| {
             regions.iter().map(|region| self.prepare(region, options)).collect()
         };
-        compile(graph, &Target { options, is_patient: true, prepare: &prepare })
+        compile(
+            graph,
+            &Target { options, machine: self.machine, purpose: Purpose::Plan, prepare: &prepare },
+        )
     }
 
     /// What [`Cudnn::engines`](crate::Cudnn::engines) would give on this GPU.
     pub fn engines(&self, graph: &Graph, options: &Options) -> Result<Vec<Engine>> {
-        let found =
-            first_cudnn_region(graph, options, &|region| self.heuristics.first(region, options))?;
+        let found = first_cudnn_region(graph, options, self.machine, &|region| {
+            self.heuristics.first(region, options)
+        })?;
         found.map_or(Ok(Vec::new()), |region| self.heuristics.engines(&region, options))
     }
 
@@ -105,7 +114,7 @@ impl DeviceProfile {
             }
             Executor::CublasLt => Prepared::default(),
             Executor::Generated => {
-                let program = Program::of(&region.graph, self.processors);
+                let program = Program::of(&region.graph, self.machine);
                 Prepared { workspace: program.workspace, ..Prepared::default() }
             }
         })

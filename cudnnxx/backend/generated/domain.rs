@@ -51,26 +51,35 @@ pub(super) struct Domain {
 
 impl Domain {
     pub fn of(graph: &Graph) -> Self {
-        let reduction = graph.nodes.iter().find(|node| node.op.is_reduction());
+        let reduction = graph
+            .nodes
+            .iter()
+            .find_map(|node| node.kept_dims(graph).map(|kept| (node.input(0), kept)));
         let largest = graph.nodes.iter().map(|node| graph.spec(node.result()));
         let largest = largest.max_by_key(|spec| spec.layout.len());
         let dims = match reduction {
-            Some(node) => graph.dims(node.input(0)),
+            Some((input, _)) => graph.dims(input),
             None => largest.map_or(&[][..], TensorSpec::dims),
         };
-        let kept = reduction.map_or(dims, |node| graph.dims(node.result()));
+        let kept = reduction.as_ref().map_or(dims, |(_, kept)| kept);
         let reduced: Vec<_> = dims.iter().zip(kept).map(|(dim, kept)| dim != kept).collect();
 
         let (accesses, strides): (Vec<_>, Vec<_>) = accesses(graph, dims).into_iter().unzip();
-        let rank = |access: &Access| {
+        let rank = |at: usize| {
+            let access = &accesses[at];
             let leads = (access.kind == Kind::Write) == reduction.is_none();
-            (access.kind != Kind::Position, access.streamed, leads, access.spec.layout.len())
+            let stepped = dims.iter().zip(&strides[at]).filter(|(_, stride)| **stride > 0);
+            let covered = stepped.fold(1usize, |covered, (&dim, _)| covered.saturating_mul(dim));
+            (access.kind != Kind::Position, covered, leads, access.spec.layout.len())
         };
-        let anchor = (0..accesses.len()).min_by_key(|&at| Reverse(rank(&accesses[at])));
+        let anchor = (0..accesses.len()).min_by_key(|&at| Reverse(rank(at)));
         let anchor = anchor.unwrap_or(0);
 
         let mut order: Vec<_> = (0..dims.len()).filter(|&dim| dims[dim] > 1).collect();
-        order.sort_by_key(|&dim| Reverse(strides[anchor][dim].wrapping_sub(1)));
+        // Partial sums count the rows in row-major order.
+        if parts(graph).is_none() {
+            order.sort_by_key(|&dim| Reverse(strides[anchor][dim].wrapping_sub(1)));
+        }
         let mut axes = Vec::<Axis>::new();
         for dim in order {
             let mut axis = Axis {
@@ -113,6 +122,18 @@ impl Domain {
             && dims.iter().zip(&self.reduced).all(|(&dim, &reduced)| !reduced || dim == 1)
     }
 
+    /// The large inputs, each with its position among the accesses.
+    pub fn streamed_inputs(&self) -> impl Iterator<Item = (usize, &Access)> {
+        let accesses = self.accesses.iter().enumerate();
+        accesses.filter(|(_, access)| access.streamed && access.kind == Kind::Read)
+    }
+
+    /// The axis along which the value `position` counts.
+    pub fn axis_of(&self, position: Id) -> Option<usize> {
+        let access = self.find(position, Kind::Position)?;
+        self.axes.iter().position(|axis| axis.strides[access] == 1)
+    }
+
     pub fn find(&self, value: Id, kind: Kind) -> Option<usize> {
         self.accesses.iter().position(|access| access.value == value && access.kind == kind)
     }
@@ -126,6 +147,12 @@ impl Axis {
     }
 }
 
+/// How many partial sums the region makes of its rows, if it makes any.
+pub(super) fn parts(graph: &Graph) -> Option<usize> {
+    let node = graph.nodes.iter().find(|node| node.op == Op::PartialSums)?;
+    Some(graph.dims(node.result())[0])
+}
+
 /// The values that windows and gathers take their coordinates from.
 fn coordinates(graph: &Graph) -> impl Iterator<Item = Id> {
     let steered = graph.nodes.iter().filter(|node| node.op.reads_around("x"));
@@ -137,7 +164,7 @@ fn coordinates(graph: &Graph) -> impl Iterator<Item = Id> {
 /// Each access, with its stride along each of `dims`.
 fn accesses(graph: &Graph, dims: &[usize]) -> Vec<(Access, Dims)> {
     let mut accesses = Vec::<(Access, Dims)>::new();
-    let mut add = |value: Id, kind, steered: std::ops::Range<usize>| {
+    let mut add = |value: Id, kind, steered: &[usize]| {
         if accesses.iter().any(|(known, _)| (known.value, known.kind) == (value, kind)) {
             return;
         }
@@ -145,28 +172,28 @@ fn accesses(graph: &Graph, dims: &[usize]) -> Vec<(Access, Dims)> {
         let own = spec.dims().iter().zip(spec.layout.strides());
         let mut strides: Dims =
             own.map(|(&dim, &stride)| if dim > 1 { stride } else { 0 }).collect();
-        let steered = strides[steered].iter_mut().map(std::mem::take).collect();
+        let steered = steered.iter().map(|&dim| std::mem::take(&mut strides[dim])).collect();
         let streamed = kind != Kind::Position
             && dims.iter().zip(&strides).all(|(&dim, &stride)| dim == 1 || stride > 0);
         accesses.push((Access { value, kind, spec, streamed, steered }, strides));
     };
     for (position, node) in graph.nodes.iter().enumerate() {
         for &(role, id) in &node.inputs {
-            match node.op {
+            match &node.op {
                 Op::Window(_) if node.op.reads_around(role) => {
-                    add(id, Kind::Around(position), 2..dims.len())
+                    add(id, Kind::Around(position), &(2..dims.len()).collect::<Dims>())
                 }
-                Op::Gather(axis) if role == "x" => add(id, Kind::Around(position), axis..axis + 1),
-                _ if graph.values[id].storage == Storage::Input => add(id, Kind::Read, 0..0),
+                Op::Gather(axes) if role == "x" => add(id, Kind::Around(position), axes),
+                _ if graph.values[id].storage == Storage::Input => add(id, Kind::Read, &[]),
                 _ => {}
             }
         }
         if matches!(node.op, Op::Pointwise(Pointwise::Index(_), _)) {
-            add(node.result(), Kind::Position, 0..0);
+            add(node.result(), Kind::Position, &[]);
         }
         for &(_, id) in &node.outputs {
-            if graph.values[id].storage == Storage::Output {
-                add(id, Kind::Write, 0..0);
+            if graph.values[id].storage == Storage::Output && node.op != Op::PartialSums {
+                add(id, Kind::Write, &[]);
             }
         }
     }

@@ -4,7 +4,11 @@
 INLINE i32 quotient(i32 x, i32, i32 multiplier, i32 shift) { return (__umulhi(x, multiplier) + x) >> shift; }
 INLINE i64 quotient(i64 x, i64 divisor, i64, i64) { return (u64)x / (u64)divisor; }
 
-// The lanes of a vector that are inside the tensor.
+// `at + count * stride`. It may wrap where nothing is read, which also keeps the sum in 32 bits.
+INLINE i32 moved(i32 at, i32 count, i32 stride) { return (u32)at + (u32)count * (u32)stride; }
+INLINE i64 moved(i64 at, i64 count, i64 stride) { return (u64)at + (u64)count * (u64)stride; }
+
+// The lanes of a vector that are inside the tensor. They may reach into the vectors beside it.
 struct Span {
   int first, end;
   INLINE bool has(int lane) const { return lane >= first && lane < end; }
@@ -41,33 +45,77 @@ template <int N, class T, class Index> INLINE Vector<T, N> load_apart(const T* p
 template <int N, class T> INLINE Vector<T, N> load_repeated(const T* p, Span span) {
   Vector<T, N> v = {};
   T x = {};
-  if (span.first < span.end) x = *p;
+  if (span.end > 0) x = *p;
   EACH(l, N) v.set(l, x);
   return v;
 }
 
-// EVEN promises that the vector is aligned, and wholly inside the tensor or wholly outside.
-template <int N, bool EVEN, class T> INLINE bool is_whole(const T* p, Span span) {
-  return span.end >= N && (EVEN || (span.first <= 0 && (u64)p % alignof(Vector<T, N>) == 0));
+// Takes 16 bytes out of the two aligned vectors that they lie in.
+template <int N, class T> INLINE Vector<T, N> load_astride(const T* p) {
+  const u32 skipped = (u64)p % 16;
+  const auto* aligned = (const Vector<u32, 4>*)((const char*)p - skipped);
+  const Vector<u32, 4> low = aligned[0], high = aligned[1];
+  u32 words[8];
+  EACH(i, 4) words[i] = low.words[i], words[i + 4] = high.words[i];
+  EACH(i, 6) words[i] = skipped & 8 ? words[i + 2] : words[i];
+  EACH(i, 5) words[i] = skipped & 4 ? words[i + 1] : words[i];
+  Vector<T, N> v;
+  EACH(i, 4) v.words[i] = __funnelshift_r(words[i], words[i + 1], skipped * 8);
+  return v;
 }
 
-template <int N, bool EVEN, class T> INLINE Vector<T, N> load(const T* p, Span span) {
-  Vector<T, N> v = {};
-  if (is_whole<N, EVEN>(p, span)) v = *(const Vector<T, N>*)p;
-  else if constexpr (!EVEN) v = load_apart<N>(p, span, 1);
-  return v;
+// What is known of a vector: nothing, that it is aligned, or also that it is wholly inside the tensor or wholly outside.
+enum Fit { ANYWHERE, ALIGNED, WHOLE };
+
+template <int N, Fit FIT, class T> INLINE bool is_whole(const T* p, Span span) {
+  return span.end >= N && (FIT == WHOLE || span.first <= 0) && (FIT != ANYWHERE || (u64)p % alignof(Vector<T, N>) == 0);
+}
+
+template <int N, Fit FIT, class T> INLINE Vector<T, N> load(const T* p, Span span) {
+  if (is_whole<N, FIT>(p, span)) return *(const Vector<T, N>*)p;
+  if (FIT == WHOLE || span.end <= 0) return {};
+  if constexpr (FIT == ANYWHERE && sizeof(T) * N == 16 && N >= 8) {
+    if (span.first <= -N && span.end >= 2 * N) return load_astride<N>(p);
+  }
+  return load_apart<N>(p, span, 1);
 }
 
 template <int N, class T, class Index> INLINE void store_apart(T* p, Span span, const T (&x)[N], Index stride) {
   EACH(l, N) if (span.has(l)) p[l * stride] = x[l];
 }
 
-template <int N, bool EVEN, class T> INLINE void store(T* p, Span span, const T (&x)[N]) {
-  if (is_whole<N, EVEN>(p, span)) {
+template <int N, Fit FIT, class T> INLINE void store(T* p, Span span, const T (&x)[N]) {
+  if (is_whole<N, FIT>(p, span)) {
     Vector<T, N> v = {};
     EACH(l, N) v.set(l, x[l]);
     *(Vector<T, N>*)p = v;
-  } else if constexpr (!EVEN) {
+  } else if (FIT != WHOLE && span.end > 0) {
     store_apart(p, span, x, 1);
   }
 }
+
+// Gives each of 256 threads 8 rows and 2 columns, 32 apart, of a tile of 64 by 64 whose columns are
+// contiguous. `p` is the thread's first element, and `rows` and `columns` are what is left from there on.
+template <class T, class Index>
+INLINE void load_turned(Vector<T, 8> (&own)[2], const T* p, Index stride, int rows, int columns, void* shared) {
+  constexpr int PITCH = 64 + (sizeof(T) < 4 ? 4 / sizeof(T) : 1);
+  const int x = threadIdx.x % 32, y = threadIdx.x / 32 * 8;
+  T* const tile = (T*)shared;
+  T loaded[2][8] = {};
+  p += x - y + (y - x) * stride;
+  EACH(r, 8) EACH(l, 2) if (x + 32 * l < rows + y && y + r < columns + x) loaded[l][r] = p[32 * l + r * stride];
+  EACH(r, 8) EACH(l, 2) tile[(y + r) * PITCH + x + 32 * l] = loaded[l][r];
+  __syncthreads();
+  EACH(l, 2) {
+    own[l] = {};
+    EACH(r, 8) own[l].set(r, tile[(x + 32 * l) * PITCH + y + r]);
+  }
+  __syncthreads();
+}
+
+#ifdef __CUDA_ARCH__
+// The shared memory that the launch asks for.
+extern __shared__ Vector<u32, 4> stash[];
+
+INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L2 [%0];" : : "l"(p)); }
+#endif

@@ -5,7 +5,9 @@
 //! the kind of its layouts. Sizes and strides are arguments.
 
 mod domain;
+mod form;
 mod formula;
+mod machine;
 mod module;
 mod shape;
 mod source;
@@ -17,11 +19,12 @@ use std::ptr;
 use std::sync::Arc;
 
 use domain::Domain;
+pub(crate) use machine::Machine;
 use module::Module;
 #[cfg(test)]
 pub(crate) use module::PRELUDE;
-pub(crate) use shape::RESIDENT_BYTES;
 use shape::{Launch, Shape};
+pub(crate) use shape::{RESIDENT_BYTES, partial_sums};
 use stages::Stages;
 
 use crate::cuda::Device;
@@ -42,14 +45,15 @@ pub(crate) struct Program {
     pub sizes: Vec<u8>,
     pub launches: Vec<Launch>,
     pub workspace: usize,
+    /// The shared memory that each launch asks for.
+    pub stash_bytes: usize,
 }
 
 impl Program {
-    /// For a GPU with so many multiprocessors.
-    pub fn of(graph: &Graph, processors: usize) -> Self {
+    pub fn of(graph: &Graph, machine: Machine) -> Self {
         let domain = Domain::of(graph);
         let stages = Stages::of(graph, &domain);
-        let shape = Shape::of(graph, &domain, stages.needs.len(), processors);
+        let shape = Shape::of(graph, &domain, &stages, machine);
         let source = source::write(graph, &domain, &shape, &stages);
         let index_bytes = if shape.wide { 8 } else { 4 };
         Self {
@@ -62,6 +66,7 @@ impl Program {
                 .collect(),
             launches: shape.launches(stages.count, stages.needs.len() > stages.count),
             workspace: source.workspace,
+            stash_bytes: source.stash_bytes,
         }
     }
 
@@ -82,6 +87,9 @@ impl Program {
             narrow::<i32>("the number of blocks", launch.grid[0])?;
         }
         let module = Module::of(device, &self.source, store, on_compile)?;
+        if self.stash_bytes > 0 {
+            module.allow_shared_memory(Machine::of(device).stash_bytes())?;
+        }
         let program = self.clone();
         let ports = graph.ports.len();
         Ok(Kernel::new(
@@ -122,7 +130,7 @@ impl Program {
                             width,
                             height,
                             1,
-                            0,
+                            program.stash_bytes as u32,
                             call.stream,
                             arguments,
                             ptr::null_mut()

@@ -69,6 +69,14 @@ impl Module {
         LOADED.contains(&(device.ordinal(), source.clone()))
     }
 
+    /// Lets launches ask for so many bytes of shared memory.
+    pub fn allow_shared_memory(&self, bytes: usize) -> Result<()> {
+        let _context = self.device.enter()?;
+        let attribute = sys::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is loaded, and the driver checks the size.
+        unsafe { cuda!(cuFuncSetAttribute(self.function, attribute, bytes as i32)) }
+    }
+
     /// `code` is what NVRTC gave.
     fn load(device: &Device, code: &[u8]) -> Result<Arc<Self>> {
         let _context = device.enter()?;

@@ -46,27 +46,49 @@ template <class T> struct Moments {
   }
 };
 
-// Gives each thread the total of its row of the block, or of its column. The block's width is a power
-// of two, or for rows whole warps, and `shared` has room for an accumulator for each warp, or for each thread.
-template <bool COLUMNS, class Accumulator> INLINE void combine(Accumulator& own, void* shared) {
-  const int width = blockDim.x, thread = threadIdx.y * width + threadIdx.x;
-  for (int bit = COLUMNS ? width : 1; bit < (COLUMNS || width > 32 ? 32 : width); bit *= 2) {
-    struct Words { u32 at[sizeof(Accumulator) / 4]; };
-    Words words = reinterpret<Words>(own);
-    EACH(i, sizeof(Accumulator) / 4) words.at[i] = __shfl_xor_sync(~0u, words.at[i], bit);
-    // Both threads merge in the same order, so they get the same bits.
-    const Accumulator other = reinterpret<Accumulator>(words), second = thread & bit ? own : other;
-    if (thread & bit) own = other;
-    own.merge(second);
-  }
-  const int step = COLUMNS ? (width > 32 ? width : 32) : 1;
-  const int count = COLUMNS ? width * blockDim.y / step : width / 32;
-  if (count <= 1) return;
-  Accumulator* all = (Accumulator*)shared;
-  if (COLUMNS || thread % 32 == 0) all[COLUMNS ? thread : thread / 32] = own;
+// Merges with the thread of the warp whose number differs in `bit`. Both get the same bits.
+template <class Accumulator> INLINE void combine_pair(Accumulator& own, int bit) {
+  struct Words { u32 at[sizeof(Accumulator) / 4]; };
+  Words words = reinterpret<Words>(own);
+  EACH(i, sizeof(Accumulator) / 4) words.at[i] = __shfl_xor_sync(~0u, words.at[i], bit);
+  const Accumulator other = reinterpret<Accumulator>(words);
+  // A sum is the same in either order, but the zero that `larger` picks is not.
+  const bool swaps = !same<Accumulator, Sum<f32>> && threadIdx.x & bit;
+  const Accumulator second = swaps ? own : other;
+  if (swaps) own = other;
+  own.merge(second);
+}
+
+// Gives each thread the total of its row of the block. The block's width is a power of two, or whole
+// warps, and `shared` has room for an accumulator for each warp.
+template <class Accumulator> INLINE void combine_rows(Accumulator (&totals)[1], void* shared) {
+  Accumulator& own = totals[0];
+  const int width = blockDim.x, warps = width / 32;
+  EACH(level, 5) if (width > 1 << level) combine_pair(own, 1 << level);
+  if (warps <= 1) return;
+  Accumulator* const all = (Accumulator*)shared + threadIdx.y * warps;
+  if (threadIdx.x % 32 == 0) all[threadIdx.x / 32] = own;
   __syncthreads();
-  all += COLUMNS ? thread % step : threadIdx.y * count;
   own = all[0];
-  for (int i = 1; i < count; ++i) own.merge(all[i * step]);
+  _Pragma("unroll 2") for (int i = 1; i < warps; ++i) own.merge(all[i]);
   __syncthreads();
+}
+
+// Gives each thread the totals of its column of the block, whose height is a power of two. `shared`
+// has room for each thread's totals, or for 128 bytes of them.
+template <int K, class Accumulator> INLINE void combine_columns(Accumulator (&totals)[K], void* shared) {
+  constexpr int BATCH = sizeof(totals) > 128 ? K / 2 : K;
+  const int width = blockDim.x, threads = width * blockDim.y, thread = threadIdx.y * width + threadIdx.x;
+  if (threads == width) return;
+  Accumulator* const all = (Accumulator*)shared;
+  EACH(batch, K / BATCH) {
+    EACH(l, BATCH) all[(threadIdx.y * BATCH + l) * width + threadIdx.x] = totals[batch * BATCH + l];
+    __syncthreads();
+    for (int half = threads * BATCH / 2; half >= width * BATCH; half /= 2) {
+      _Pragma("unroll 1") for (int i = thread; i < half; i += threads) all[i].merge(all[i + half]);
+      __syncthreads();
+    }
+    EACH(l, BATCH) totals[batch * BATCH + l] = all[l * width + threadIdx.x];
+    __syncthreads();
+  }
 }

@@ -1,13 +1,14 @@
 //! The loop shape of a kernel: which elements each thread takes, and how it is launched.
 
-use super::domain::{Access, Domain, Kind};
-use crate::Graph;
+use super::Machine;
+use super::domain::{Domain, parts};
+use super::form::{Form, PARTIAL_SUMS_SLOTS, Slots, TILE, WARP, WIDEST};
+use super::stages::Stages;
 use crate::graph::Op;
+use crate::{DataType, Graph, TensorSpec};
 
-/// The widest access, in bytes.
-const WIDEST: usize = 16;
 const BLOCK: usize = 256;
-const WARP: usize = 32;
+
 /// The most threads on one row.
 const ROW_BLOCK: usize = 512;
 /// The longest row that its threads keep in registers, wherever it starts.
@@ -15,25 +16,18 @@ pub(crate) const RESIDENT_BYTES: usize = (ROW_BLOCK * 4 - 1) * WIDEST;
 /// A thread that would loop more often than this shares its group with other blocks.
 const LONGEST_LOOP: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
-    /// No reduction.
-    Map,
-    /// A map whose inputs are contiguous along this axis instead. A thread takes a square.
-    Tiles(usize),
-    /// The innermost axis is reduced.
-    Rows,
-    /// Only other axes are.
-    Columns,
-}
+/// The threads on a multiprocessor when they make partial sums.
+const PARTIAL_SUMS_THREADS: usize = 640;
 
-/// One digit of the number of a slot, which is what a thread loads at once.
+/// One digit of the number of a slot.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Digit {
     pub axis: usize,
     pub count: usize,
     /// How far a step of the digit moves along the axis.
     pub step: usize,
+    /// Whether the count is a power of two that is the same for all sizes, and so is part of the source.
+    pub is_fixed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,22 +40,18 @@ pub(crate) struct Launch {
 }
 
 pub(super) struct Shape {
-    pub form: Form,
-    /// Elements in a slot.
-    pub width: usize,
-    /// Slots that a thread has in flight.
-    pub unroll: usize,
-    /// Whether every slot is whole and aligned.
-    pub even: bool,
-    /// Whether each row's slots start where the anchor is aligned, not at the row's start.
-    pub shifted: bool,
+    pub slot: Slots,
     /// Whether a thread keeps its slots in registers from one stage to the next.
     pub resident: bool,
+    /// Otherwise, how many rounds of them it keeps in shared memory.
+    pub stashed: usize,
     /// Whether offsets need 64 bits.
     pub wide: bool,
     /// The digits of the groups that are reduced, and of the slots in one. Outermost first.
     pub outer: Vec<Digit>,
     pub inner: Vec<Digit>,
+    /// How many groups are worked on side by side. With partial sums, the others follow in turns.
+    pub abreast: usize,
     /// Among how many blocks a group is split, and how many slots each has.
     pub splits: usize,
     pub chunk: usize,
@@ -73,48 +63,43 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    /// `passes` is how many times the kernel goes through the elements.
-    pub fn of(graph: &Graph, domain: &Domain, passes: usize, processors: usize) -> Self {
-        let innermost = domain.innermost();
-        let is_contiguous = innermost.strides[domain.anchor] == 1 && !innermost.steers;
-        let streamed = domain.accesses.iter().filter(|access| access.streamed);
-        let largest = streamed.map(|access| access.spec.data_type.size()).max().unwrap_or(4);
-        let form = match () {
-            () if innermost.reduced => Form::Rows,
-            () if domain.reduces() => Form::Columns,
-            () if is_contiguous => tile_axis(graph, domain).map_or(Form::Map, Form::Tiles),
-            () => Form::Map,
-        };
-        let width = match form {
-            _ if !is_contiguous => 1,
-            Form::Map | Form::Rows => WIDEST / largest,
-            Form::Tiles(_) | Form::Columns => (WIDEST / largest).min(8),
-        };
-        let even = is_even(domain, form, width);
+    pub fn of(graph: &Graph, domain: &Domain, stages: &Stages, machine: Machine) -> Self {
+        let slot = Slots::of(graph, domain);
         let mut shape = Self {
-            form,
-            width,
-            unroll: unroll(graph, domain, form, width),
-            even,
-            shifted: !even && matches!(form, Form::Map | Form::Rows),
             resident: !domain.reduces(),
-            wide: is_wide(graph, domain),
+            stashed: 0,
+            wide: is_wide(graph, domain, &slot),
             outer: Vec::new(),
             inner: Vec::new(),
+            abreast: 1,
             splits: 1,
             chunk: 0,
             most_threads: BLOCK,
             least_blocks: 0,
             block: [BLOCK, 1],
+            slot,
         };
         shape.number_slots(domain);
-        match form {
-            Form::Map => shape.chunk = BLOCK * shape.unroll,
-            Form::Tiles(_) => shape.chunk = BLOCK,
-            Form::Rows => shape.arrange_rows(domain, passes, processors),
-            Form::Columns => shape.arrange_columns(passes, processors),
+        shape.abreast = parts(graph).unwrap_or(shape.groups());
+        match shape.slot.form {
+            Form::Map => shape.chunk = BLOCK * shape.slot.unroll,
+            Form::Tiles(_) | Form::Strips(_) => shape.chunk = BLOCK,
+            Form::Rows if parts(graph).is_some() => shape.arrange_partial_sums(),
+            Form::Rows => shape.arrange_rows(domain, stages, machine),
+            Form::Columns => shape.arrange_columns(stages.needs.len(), machine.processors),
         }
         shape
+    }
+
+    /// How many elements a block has in flight.
+    pub fn round_elements(&self) -> usize {
+        self.block[0] * self.block[1] * self.slot.unroll * self.slot.width
+    }
+
+    /// How often a thread loads all its slots in flight, in one pass.
+    pub fn rounds(&self) -> usize {
+        self.chunk
+            .div_ceil(self.block[usize::from(self.slot.form == Form::Columns)] * self.slot.unroll)
     }
 
     pub fn groups(&self) -> usize {
@@ -127,62 +112,123 @@ impl Shape {
 
     /// How many results a thread has for each reduction.
     pub fn group_width(&self) -> usize {
-        if self.form == Form::Columns { self.width } else { 1 }
+        if self.slot.form == Form::Columns { self.slot.width } else { 1 }
     }
 
     fn number_slots(&mut self, domain: &Domain) {
+        let Slots { form, width, unroll, spread, shifted, .. } = self.slot;
         let last = domain.axes.len() - 1;
         for (index, axis) in domain.axes.iter().enumerate() {
-            let in_vectors = index == last || self.form == Form::Tiles(index);
-            let step = if in_vectors { self.width } else { 1 };
-            let lead = if index == last && self.shifted { step - 1 } else { 0 };
-            let digit = Digit { axis: index, count: (axis.extent + lead).div_ceil(step), step };
+            let step = match index {
+                _ if index == last => width * spread,
+                _ if form.across() == Some(index) => {
+                    if spread > 1 {
+                        TILE
+                    } else {
+                        unroll
+                    }
+                }
+                _ => 1,
+            };
+            let lead = if index == last && shifted { step - 1 } else { 0 };
+            let digit = Digit {
+                axis: index,
+                count: (axis.extent + lead).div_ceil(step),
+                step,
+                is_fixed: false,
+            };
             match domain.reduces() && !axis.reduced {
                 true => self.outer.push(digit),
                 false => self.inner.push(digit),
             }
         }
-        if let Form::Tiles(across) = self.form {
-            // Neighbouring threads make a patch, so that both sides move whole cache lines.
-            let along = self.inner.remove(last);
-            let across = self.inner.remove(across);
-            let run =
-                along.count.div_ceil(along.count.div_ceil(if along.count < 16 { 16 } else { 8 }));
-            let runs = Digit { count: along.count.div_ceil(run), step: run * along.step, ..along };
-            // A write that ends within a sector is then soon followed by the rest of it.
-            let side = across.count.div_ceil(across.count.div_ceil(BLOCK / 8));
-            let sides =
-                Digit { count: across.count.div_ceil(side), step: side * across.step, ..across };
-            self.inner.extend([
-                sides,
-                runs,
-                Digit { count: side, ..across },
-                Digit { count: run, ..along },
-            ]);
+        let fixed = |axis, count, step| Digit { axis, count, step, is_fixed: true };
+        match form {
+            Form::Tiles(across) if spread > 1 => {
+                self.inner[across..last].rotate_left(1);
+                self.inner.push(fixed(across, TILE / unroll, unroll));
+            }
+            Form::Tiles(across) => self.make_patches(across),
+            // A block then covers a patch of the image, whose windows overlap the most.
+            Form::Strips(axis) if axis > 0 && domain.axes[axis - 1].steers => {
+                self.inner.swap(axis - 1, axis)
+            }
+            _ => {}
         }
+        self.inner.extend((spread > 1).then(|| fixed(last, spread, 1)));
     }
 
-    fn arrange_rows(&mut self, domain: &Domain, passes: usize, processors: usize) {
+    /// Has neighbouring threads take neighbouring squares both ways, so that both sides move whole cache lines.
+    fn make_patches(&mut self, across: usize) {
+        let along = self.inner.remove(self.inner.len() - 1);
+        let across = self.inner.remove(across);
+        // Long runs suit the memory where rows are far apart, and short ones waste fewer threads.
+        let most = if along.count < 16 || along.count.min(across.count) >= 64 { 16 } else { 8 };
+        let run = along.count.div_ceil(along.count.div_ceil(most));
+        let runs = Digit { count: along.count.div_ceil(run), step: run * along.step, ..along };
+        // A write that ends within a sector is then soon followed by the rest of it.
+        let side = across.count.div_ceil(across.count.div_ceil(BLOCK / run.max(8)));
+        let sides =
+            Digit { count: across.count.div_ceil(side), step: side * across.step, ..across };
+        self.inner.extend([
+            sides,
+            runs,
+            Digit { count: side, ..across },
+            Digit { count: run, ..along },
+        ]);
+    }
+
+    fn arrange_partial_sums(&mut self) {
+        self.block = partial_sums_block(self.slots());
+        self.resident = true;
+        self.chunk = self.slots();
+        self.most_threads = PARTIAL_SUMS_THREADS;
+        self.least_blocks = 1;
+    }
+
+    fn arrange_rows(&mut self, domain: &Domain, stages: &Stages, machine: Machine) {
+        let passes = stages.needs.len();
         let slots = self.slots();
-        let whole_warps =
-            |lanes: usize| lanes.next_power_of_two().min(lanes.next_multiple_of(WARP));
-        let mut lanes = whole_warps(slots.div_ceil(self.unroll));
+        let mut lanes = whole_warps(slots.div_ceil(self.slot.unroll));
         self.resident = passes > 1 && lanes <= ROW_BLOCK;
         self.most_threads = if passes == 1 { BLOCK } else { ROW_BLOCK };
         // One block's loads then overlap the other's arithmetic.
-        self.least_blocks = if passes > 1 && streamed_inputs(domain).count() == 1 { 2 } else { 0 };
-        if self.groups() * lanes < processors * BLOCK {
+        self.least_blocks = if passes > 1 && domain.streamed_inputs().count() == 1 { 2 } else { 0 };
+        if self.groups() * lanes < machine.processors * BLOCK {
             lanes = whole_warps(slots);
         }
-        lanes = lanes.min(self.most_threads);
-        self.block = [lanes, (BLOCK / 2 / lanes).max(1)];
-        self.split(lanes, self.block[1], processors);
+        if lanes > self.most_threads {
+            // As few threads as take the row in the same number of rounds.
+            let rounds = slots.div_ceil(self.most_threads * self.slot.unroll);
+            lanes = if self.resident || rounds > LONGEST_LOOP {
+                self.most_threads
+            } else {
+                whole_warps(slots.div_ceil(rounds * self.slot.unroll))
+            };
+        }
+        self.block = row_block(lanes);
+        self.split(lanes, self.block[1], machine.processors);
+
+        let again = domain.streamed_inputs().filter(|(_, access)| stages.reads_again(access.value));
+        let element_bytes: usize = again.map(|(_, access)| access.spec.data_type.size()).sum();
+        if !self.resident && self.splits == 1 && element_bytes > 0 {
+            let room = machine.stash_bytes() / (element_bytes * self.round_elements());
+            let wanted = self.rounds();
+            // Two blocks on a multiprocessor are worth a round from the L2 cache.
+            self.stashed = wanted.min(
+                if wanted <= room / 2 + 1 && element_bytes * self.slot.width <= WIDEST {
+                    room / 2
+                } else {
+                    room
+                },
+            );
+        }
     }
 
     fn arrange_columns(&mut self, passes: usize, processors: usize) {
         let groups = self.groups();
         let side = if groups < 32 * processors { 8 } else { 32 };
-        let needed = self.slots().div_ceil(self.unroll).next_power_of_two();
+        let needed = self.slots().div_ceil(self.slot.unroll).next_power_of_two();
         let lanes = needed.min(BLOCK / groups.next_power_of_two().min(side));
         self.resident = passes > 1 && lanes == needed;
         self.block = [BLOCK / lanes, lanes];
@@ -191,7 +237,7 @@ impl Shape {
 
     /// Splits long groups among blocks, if there would be too few blocks to fill the GPU.
     fn split(&mut self, lanes: usize, groups_in_block: usize, processors: usize) {
-        let round = lanes * self.unroll;
+        let round = lanes * self.slot.unroll;
         let rounds = self.slots().div_ceil(round);
         let threads = self.groups().div_ceil(groups_in_block) * lanes * groups_in_block;
         if rounds > LONGEST_LOOP && threads < processors * 512 {
@@ -203,13 +249,13 @@ impl Shape {
 
     /// The launches for so many stages of reductions, and perhaps a last pass after them.
     pub fn launches(&self, stages: usize, has_last_pass: bool) -> Vec<Launch> {
-        if stages == 0 {
+        if self.outer.is_empty() {
             let grid = [self.slots().div_ceil(self.chunk), 1];
             return vec![Launch { grid, block: self.block, step: -1 }];
         }
-        let groups_side = usize::from(self.form == Form::Rows);
+        let groups_side = usize::from(self.slot.form == Form::Rows);
         let launch = |block: [usize; 2], splits, step| Launch {
-            grid: [self.groups().div_ceil(block[groups_side]), splits],
+            grid: [self.abreast.div_ceil(block[groups_side]), splits],
             block,
             step,
         };
@@ -228,63 +274,31 @@ impl Shape {
     }
 }
 
-fn streamed_inputs(domain: &Domain) -> impl Iterator<Item = (usize, &Access)> {
-    let accesses = domain.accesses.iter().enumerate();
-    accesses.filter(|(_, access)| access.streamed && access.kind == Kind::Read)
+/// A power of two up to a warp, and whole warps from there on.
+fn whole_warps(lanes: usize) -> usize {
+    lanes.next_power_of_two().min(lanes.next_multiple_of(WARP))
 }
 
-/// The axis along which a large input is contiguous, if the output is not and tiles would pay.
-fn tile_axis(graph: &Graph, domain: &Domain) -> Option<usize> {
-    let is_short =
-        graph.nodes.len() <= 8 && graph.nodes.iter().all(|node| !node.op.reads_around("x"));
-    let last = domain.axes.len() - 1;
-    let across = streamed_inputs(domain).find_map(|(access, _)| {
-        domain.axes[..last].iter().position(|axis| axis.strides[access] == 1)
-    })?;
-    (is_short && domain.axes[across].extent.min(domain.axes[last].extent) >= 8).then_some(across)
+fn row_block(lanes: usize) -> [usize; 2] {
+    [lanes, (BLOCK / 2 / lanes).max(1)]
 }
 
-fn unroll(graph: &Graph, domain: &Domain, form: Form, width: usize) -> usize {
-    let taps = graph.nodes.iter().map(|node| match &node.op {
-        Op::Window(window) => {
-            window.axes.iter().fold(1usize, |taps, axis| taps.saturating_mul(axis.size))
-        }
-        _ => 0,
-    });
-    let taps = taps.max().unwrap_or(0);
-    let bytes: usize =
-        streamed_inputs(domain).map(|(_, access)| access.spec.data_type.size()).sum();
-    match form {
-        Form::Tiles(_) => width,
-        _ if taps > 9 || (taps > 0 && width > 1) || graph.nodes.len() > 40 => 1,
-        // About two of the widest loads in flight for each thread fill the memory's pipeline.
-        Form::Map if taps == 0 => (2 * WIDEST / (width * bytes.max(2))).clamp(1, 8),
-        _ => 4,
-    }
+fn partial_sums_block(slots: usize) -> [usize; 2] {
+    row_block(whole_warps(slots.div_ceil(PARTIAL_SUMS_SLOTS[1])))
 }
 
-fn is_even(domain: &Domain, form: Form, width: usize) -> bool {
-    let last = domain.axes.len() - 1;
-    let along = |vector_axis: usize| {
-        let mut accesses = domain.accesses.iter().enumerate();
-        domain.axes[vector_axis].extent.is_multiple_of(width)
-            && accesses.all(|(index, access)| {
-                let others =
-                    domain.axes.iter().enumerate().filter(|(axis, _)| *axis != vector_axis);
-                let mut strides =
-                    others.map(|(_, axis)| &axis.strides[index]).chain(&access.steered);
-                domain.axes[vector_axis].strides[index] != 1
-                    || access.kind == Kind::Position
-                    || (access.spec.alignment >= WIDEST.min(width * access.spec.data_type.size())
-                        && strides.all(|stride| stride.is_multiple_of(width)))
-            })
-    };
-    along(last) && if let Form::Tiles(across) = form { along(across) } else { true }
+/// How many partial sums of the rows of `x` fill the GPU, if it has enough rows of this `length` to pay for them.
+pub(crate) fn partial_sums(x: &TensorSpec, length: usize, machine: Machine) -> Option<usize> {
+    let is_along_rows = x.dims().last() == Some(&length) && x.layout.strides().last() == Some(&1);
+    let [lanes, rows] = partial_sums_block(length.div_ceil(PARTIAL_SUMS_SLOTS[0]));
+    let parts = machine.processors * (PARTIAL_SUMS_THREADS / (lanes * rows)) * rows;
+    let pays = length >= WARP && (1..=x.layout.len() / length / 8).contains(&parts);
+    (is_along_rows && pays && x.data_type != DataType::F64).then_some(parts)
 }
 
-/// A quarter of the range of `i32` is left for slots that overhang their tensors.
-fn is_wide(graph: &Graph, domain: &Domain) -> bool {
-    const LIMIT: usize = 3 << 29;
+/// A quarter of the range of `i32` is left for slots that overhang their tensors. Spread ones overhang further.
+fn is_wide(graph: &Graph, domain: &Domain, slot: &Slots) -> bool {
+    let limit: usize = if slot.spread > 1 { 1 << 29 } else { 3 << 29 };
     let slots = domain.axes.iter().fold(1usize, |slots, axis| slots.saturating_mul(axis.extent));
     let spans = domain.accesses.iter().map(|access| access.spec.layout.span());
     let dims = domain.accesses.iter().flat_map(|access| access.spec.dims().iter().copied());
@@ -293,5 +307,5 @@ fn is_wide(graph: &Graph, domain: &Domain) -> bool {
         _ => &[],
     });
     let reaches = windows.map(|axis| axis.size.max(axis.stride).saturating_mul(8));
-    spans.chain(dims).chain(reaches).chain([slots]).any(|size| size > LIMIT)
+    spans.chain(dims).chain(reaches).chain([slots]).any(|size| size > limit)
 }

@@ -39,6 +39,11 @@ impl Stages {
             && self.ready[id] == stage
     }
 
+    /// Whether the first pass and a later one both need this value.
+    pub fn reads_again(&self, id: Id) -> bool {
+        self.needs[0][id] && self.needs[1..].iter().any(|needs| needs[id])
+    }
+
     fn needed_in(&self, graph: &Graph, stage: usize) -> Vec<bool> {
         let mut needed: Vec<_> =
             (0..graph.values.len()).map(|id| self.stores(graph, id, stage)).collect();

@@ -1,7 +1,7 @@
 //! Builds elementwise operations, reductions and products.
 
 use super::Builder;
-use crate::DataType::{self, Bool, F32, F64, I64};
+use crate::DataType::{self, Bool, F32, F64, I32, I64};
 use crate::graph::{Id, Op, Pointwise};
 use crate::layout::{Dims, broadcast_dims};
 use crate::params::{BinaryOp, Comparison, Reduction, UnaryOp, product_dims};
@@ -31,6 +31,34 @@ impl Builder {
         dims[axis] = extent;
         let op = Op::Pointwise(Pointwise::Index(axis), I64);
         Ok(self.push(op, &[], TensorSpec::of(I64, Layout::packed(dims)?)))
+    }
+
+    /// `start` plus, for each term, a step for each position along an axis of `dims`. It is in `i32` if that holds it.
+    pub fn coordinate(&mut self, dims: &[usize], start: i64, terms: &[(usize, i64)]) -> Result<Id> {
+        let reach = terms.iter().fold(start.unsigned_abs(), |reach, &(axis, step)| {
+            reach.saturating_add(step.unsigned_abs().saturating_mul(dims[axis] as u64))
+        });
+        let index = if reach < 1 << 30 { I32 } else { I64 };
+        let mut sum = self.number(index, start as f64);
+        for &(axis, step) in terms {
+            let mut term = self.positions(dims.len(), axis, dims[axis])?;
+            if step != 1 {
+                let step = self.number(index, step as f64);
+                term = self.pointwise(
+                    Pointwise::Binary(BinaryOp::Mul),
+                    index,
+                    index,
+                    &[("x", term), ("b", step)],
+                )?;
+            }
+            sum = self.pointwise(
+                Pointwise::Binary(BinaryOp::Add),
+                index,
+                index,
+                &[("x", term), ("b", sum)],
+            )?;
+        }
+        Ok(sum)
     }
 
     /// Converts `x`, and broadcasts it, into `place`.
@@ -181,6 +209,16 @@ impl Builder {
             true => self.cast(x, spec.data_type),
             false => Ok(self.push(Op::Reduce(reduction), &[("x", x)], spec)),
         }
+    }
+
+    /// See [`Op::PartialSums`].
+    pub fn partial_sums(&mut self, x: Id, parts: usize) -> Result<Id> {
+        let mut dims = self.dims(x);
+        let last = dims.len() - 1;
+        dims[..last].fill(1);
+        dims[0] = parts;
+        let spec = TensorSpec::of(self.data_type(x).computed(), Layout::packed(dims)?);
+        Ok(self.push(Op::PartialSums, &[("x", x)], spec))
     }
 
     pub fn mean(&mut self, x: Id, kept: &[usize]) -> Result<Id> {

@@ -92,18 +92,28 @@ impl Builder {
         ))
     }
 
-    /// The elements of `x` at `index` along `axis`, or zero where that is out of range. The other
-    /// dims of the two are broadcast.
-    pub fn gather(&mut self, x: Id, axis: usize, index: Id) -> Result<Id> {
+    /// The elements of `x` at an index along each of some dims, or zero where one is out of range. The
+    /// other dims of `x` and the indices are broadcast.
+    pub fn gather(&mut self, x: Id, indices: &[(usize, Id)]) -> Result<Id> {
         let spec = self.spec(x);
+        let axes: Dims = indices.iter().map(|&(axis, _)| axis).collect();
         let mut dims = self.dims(x);
-        dims[axis] = 1;
-        let dims = broadcast_dims(&dims, &self.dims(index)).unwrap_or(dims);
+        axes.iter().for_each(|&axis| dims[axis] = 1);
+        let dims = indices.iter().fold(dims, |dims, &(_, index)| {
+            broadcast_dims(&dims, &self.dims(index)).unwrap_or(dims)
+        });
         if spec.layout.is_empty() {
             return self.fill(spec.data_type, &dims, 0.0);
         }
-        let result = TensorSpec::of(spec.data_type, spec.layout.like(dims)?);
-        Ok(self.push(Op::Gather(axis), &[("x", x), ("index", index)], result))
+        let inputs: Vec<_> = [("x", x)]
+            .into_iter()
+            .chain(indices.iter().map(|&(_, index)| ("index", index)))
+            .collect();
+        Ok(self.push(
+            Op::Gather(axes),
+            &inputs,
+            TensorSpec::of(spec.data_type, spec.layout.like(dims)?),
+        ))
     }
 
     /// `read` is the tensor that the window slides over, and then its indices or its weights if `fold` has them.
@@ -135,6 +145,6 @@ impl Builder {
         let position = self.positions(dims.len(), axis, extent)?;
         let before = self.number(DataType::I64, before as f64);
         let index = self.integer(BinaryOp::Sub, position, before)?;
-        self.gather(x, axis, index)
+        self.gather(x, &[(axis, index)])
     }
 }

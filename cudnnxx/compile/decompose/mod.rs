@@ -6,11 +6,12 @@ mod pooling;
 
 use super::build::Builder;
 use crate::DataType::{F32, F64};
+use crate::backend::generated::Machine;
 use crate::graph::{Id, Node, Op, Pointwise, Storage};
 use crate::params::{Comparison, Reduction, UnaryOp};
 use crate::{Graph, Result};
 
-pub(super) fn run(graph: Graph) -> Result<Graph> {
+pub(super) fn run(graph: Graph, machine: Machine) -> Result<Graph> {
     let (mut b, nodes) = Builder::start(graph);
     for old in &nodes {
         if old.outputs.iter().all(|&(_, id)| b.is_empty(id)) {
@@ -40,7 +41,7 @@ pub(super) fn run(graph: Graph) -> Result<Graph> {
             Op::PoolBackward(settings) => pooling::backward(&mut b, &node, &settings)?,
             Op::Upsample => pooling::upsample(&mut b, &node)?,
             _ => {
-                several(&mut b, node)?;
+                several(&mut b, node, machine)?;
                 continue;
             }
         };
@@ -50,12 +51,12 @@ pub(super) fn run(graph: Graph) -> Result<Graph> {
 }
 
 /// Deals with a node that may have several results.
-fn several(b: &mut Builder, node: Node) -> Result<()> {
+fn several(b: &mut Builder, node: Node, machine: Machine) -> Result<()> {
     match node.op {
         Op::Pool(settings) => pooling::forward(b, &node, &settings),
         Op::Norm(_) | Op::NormBackward(_) if b.is_empty(node.input(0)) => sum_nothing(b, &node),
         Op::Norm(settings) => norm::forward(b, &node, &settings),
-        Op::NormBackward(settings) => norm::backward(b, &node, &settings),
+        Op::NormBackward(settings) => norm::backward(b, &node, &settings, machine),
         Op::Convolution(..) | Op::Matmul if node.inputs.iter().any(|&(_, id)| b.is_empty(id)) => {
             sum_nothing(b, &node)
         }

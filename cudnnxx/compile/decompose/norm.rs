@@ -1,6 +1,6 @@
 //! Norms and their gradients, as reductions and elementwise work.
 
-use crate::backend::generated::RESIDENT_BYTES;
+use crate::backend::generated::{Machine, RESIDENT_BYTES, partial_sums};
 use crate::compile::build::Builder;
 use crate::graph::{Id, Node, Op};
 use crate::params::{BinaryOp, Reduction, UnaryOp};
@@ -43,7 +43,7 @@ pub(super) fn forward(b: &mut Builder, node: &Node, norm: &Norm) -> Result<()> {
     b.replace_role(node, "next variance", |b| moved(b, running_variance, unbiased, momentum))
 }
 
-pub(super) fn backward(b: &mut Builder, node: &Node, norm: &Norm) -> Result<()> {
+pub(super) fn backward(b: &mut Builder, node: &Node, norm: &Norm, machine: Machine) -> Result<()> {
     let [x, scale] = [0, 1].map(|position| node.input(position));
     let [inv_std, dy] = [2, 1].map(|from_end| node.input(node.inputs.len() - from_end));
     let dy = b.cast(dy, b.data_type(x).computed())?;
@@ -74,8 +74,16 @@ pub(super) fn backward(b: &mut Builder, node: &Node, norm: &Norm) -> Result<()> 
             [b.mul(dy, normal)?, dy]
         }
     };
-    b.replace_role(node, "dscale", |b| b.reduce(Reduction::Sum, scale_terms, &parameters))?;
-    b.replace_role(node, "dbias", |b| b.reduce(Reduction::Sum, bias_terms, &parameters))
+    // Partial sums come from the kernel that makes `dx`, which spares reading `x` and `dy` again.
+    let shares_kernel =
+        !norm.is_per_channel() && node.find("dx").is_some_and(|dx| b.uses.is_used(dx));
+    let parts = partial_sums(&b.spec(x), b.len(scale), machine).filter(|_| shares_kernel);
+    [("dscale", scale_terms), ("dbias", bias_terms)].into_iter().try_for_each(|(role, terms)| {
+        b.replace_role(node, role, |b| {
+            let terms = parts.map_or(Ok(terms), |parts| b.partial_sums(terms, parts))?;
+            b.reduce(Reduction::Sum, terms, &parameters)
+        })
+    })
 }
 
 /// The mean and the biased variance. On a row that stays in registers, two plain sums are the faster.

@@ -1,17 +1,16 @@
 //! Convolutions, on cuDNN in the first form that it takes.
 
-use super::{Chain, Selector, unfolded};
+use super::{Chain, Selector, depthwise, unfolded};
 use crate::DataType::{self, Bf16, F16, F32, F64, I8, U8};
-use crate::graph::{Fold, Id, Node, Op, WindowAxis};
+use crate::compile::Purpose;
+use crate::graph::{Id, Node, Op};
 use crate::layout::Dims;
-use crate::params::{ConvolutionMode, Direction, result_format};
+use crate::params::{Direction, result_format};
 use crate::{Convolution, Format, Layout, Result, TensorSpec};
 
 /// The most elements of a part of a large batch. cuDNN has few engines for more.
 const LARGEST_PART: usize = (1 << 30) - 1;
 
-/// cuDNN's precompiled depthwise kernels end at windows of 5x5.
-const MOST_PRECOMPILED_TAPS: usize = 25;
 /// `f32` holds every sum of so many products of `i8`.
 const MOST_EXACT_TERMS: usize = 1 << 10;
 
@@ -28,11 +27,16 @@ impl Selector<'_> {
         let has_one_pixel = |id: Id| self.b.dims(id)[2..].iter().all(|&dim| dim == 1);
         let rank = self.b.dims(x).len() - 2;
         let is_unpadded = conv.window.before.get(rank).iter().all(|&padding| padding == 0);
-        if conv.groups == 1 && is_unpadded && [x, w, y].into_iter().all(has_one_pixel) {
+        let may_leave_cudnn = self.target.purpose != Purpose::Engines;
+        if may_leave_cudnn
+            && conv.groups == 1
+            && is_unpadded
+            && [x, w, y].into_iter().all(has_one_pixel)
+        {
             return self.as_matmul(chain, direction);
         }
-        if self.suits_a_window(conv, direction, [x, w, y]) {
-            let result = self.as_window(product, conv, direction)?;
+        if may_leave_cudnn && depthwise::suits(&self.b, conv, direction, [x, w, y]) {
+            let result = depthwise::convolution(&mut self.b, product, conv, direction)?;
             return chain.replace_product(&mut self.b, result);
         }
         let batch = self.b.dims(x)[0];
@@ -87,56 +91,6 @@ impl Selector<'_> {
             }
         };
         chain.replace_product(&mut self.b, new)
-    }
-
-    /// Whether it is a depthwise convolution on which a generated kernel beats cuDNN's precompiled
-    /// ones. Tuning tries cuDNN's compiled ones instead.
-    fn suits_a_window(&self, conv: &Convolution, direction: Direction, [x, w, y]: [Id; 3]) -> bool {
-        let filter = self.b.dims(w);
-        let is_depthwise =
-            conv.groups > 1 && [self.b.dims(x)[1], self.b.dims(y)[1]] == [conv.groups; 2];
-        let has_vectors =
-            self.b.spec(if direction == Direction::Forward { x } else { y }).layout.strides()[1]
-                == 1;
-        is_depthwise
-            && direction != Direction::BackwardFilter
-            && conv.mode == ConvolutionMode::CrossCorrelation
-            && conv.window.dilation.get(filter.len() - 2).iter().all(|&dilation| dilation == 1)
-            && self.b.data_type(w).is_float()
-            && self.target.options.tuning.is_none()
-            && (has_vectors || self.b.len(w) / filter[0] > MOST_PRECOMPILED_TAPS)
-    }
-
-    fn as_window(
-        &mut self,
-        product: &Node,
-        conv: &Convolution,
-        direction: Direction,
-    ) -> Result<Id> {
-        let b = &mut self.b;
-        let [source, w] = [0, 1].map(|position| product.input(position));
-        let mut filter = b.dims(w);
-        let rank = filter.len() - 2;
-        let axis = |axis: usize| WindowAxis {
-            size: filter[2 + axis],
-            stride: conv.window.stride.get(rank)[axis],
-            padding: conv.window.before.get(rank)[axis],
-        };
-        let axes: Vec<_> = (0..rank).map(axis).collect();
-        filter.swap(0, 1);
-        let layout = b.spec(product.result()).layout;
-        let weights = b.reshape(w, &filter)?;
-        let weights =
-            b.fit(weights, TensorSpec::of(b.data_type(w), Layout::new(filter, layout.format())?));
-        let transposed = direction == Direction::BackwardData;
-        b.window(
-            Fold::WeightedSum,
-            transposed,
-            &axes,
-            &[source, weights],
-            b.data_type(w).computed(),
-            layout,
-        )
     }
 
     /// `product` on other factors.

@@ -4,6 +4,7 @@
 mod attention;
 mod chain;
 mod convolution;
+mod depthwise;
 mod matmul;
 mod unfolded;
 
@@ -13,7 +14,7 @@ use chain::Chain;
 
 use super::build::Builder;
 use super::region::{self, Member};
-use super::{Answers, Target};
+use super::{Answers, Purpose, Target};
 use crate::backend::cublas::Problem;
 use crate::backend::cudnn::allowed::{Admitted, Engines};
 use crate::graph::{Id, Node, Op, Storage};
@@ -143,8 +144,8 @@ impl Selector<'_> {
         let Op::Call(region) = &call.op else { return Offer::NotAllowed };
         let first = &region.graph.nodes[0].op;
         let options = self.target.options;
-        let may_compile =
-            options.runtime_compilation && (first.is_attention() || self.target.is_patient);
+        let may_compile = options.runtime_compilation
+            && (first.is_attention() || self.target.purpose != Purpose::Call);
         let is_allowed = match first {
             Op::Matmul => Problem::of(&region.graph).is_some(),
             _ => Admitted::new(&region.graph)

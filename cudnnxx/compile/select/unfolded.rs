@@ -81,7 +81,7 @@ fn unfold(
             let start = b.with_size(Mul, position, stride)?;
             b.integer(Add, start, reach)?
         };
-        windows = b.gather(windows, axis + 2, index)?;
+        windows = b.gather(windows, &[(axis + 2, index)])?;
         dims.extend([taps[axis], positions[axis]]);
     }
     let windows = b.reshape(windows, &dims)?;

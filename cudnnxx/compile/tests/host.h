@@ -21,9 +21,12 @@ static Coordinates threadIdx, blockIdx, blockDim;
 static ucontext_t scheduler, fibers[1024];
 static unsigned running, unfinished, rounds;
 static void (*body)();
+static void* stash;
 
 static void __syncthreads() { swapcontext(&fibers[running], &scheduler); }
 static unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+static unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return ((unsigned long long)high << 32 | low) >> by % 32; }
+static void prefetch(const void* p) { *(const volatile char*)p; }
 static float rsqrtf(float x) { return 1 / sqrt((double)x); }
 static double rsqrt(double x) { return 1 / sqrt(x); }
 
@@ -67,7 +70,7 @@ void invoke(void (*kernel)(Parameters...), void** arguments, std::index_sequence
 
 // Reads the buffers from standard input, launches the kernel, and writes them to standard output.
 template <auto kernel, size_t COUNT>
-void run_kernel(const Buffer (&buffers)[COUNT], std::initializer_list<Launch> launches, bool cooperates) {
+void run_kernel(const Buffer (&buffers)[COUNT], std::initializer_list<Launch> launches, size_t stash_bytes, bool cooperates) {
   static char* memory[COUNT];
   static void* arguments[COUNT + 1];
   static int step;
@@ -76,7 +79,7 @@ void run_kernel(const Buffer (&buffers)[COUNT], std::initializer_list<Launch> la
     if (fread(memory[i], 1, buffers[i].bytes, stdin) != buffers[i].bytes) abort();
     arguments[i] = buffers[i].is_pointer ? (void*)&memory[i] : memory[i];
   }
-  arguments[COUNT] = &step;
+  arguments[COUNT] = &step, stash = malloc(stash_bytes);
   body = [] { invoke(kernel, arguments, std::make_index_sequence<COUNT + 1>()); };
   for (const Launch& launch : launches) {
     blockDim = launch.block, step = launch.step;

@@ -4,12 +4,12 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use googletest::prelude::gtest;
+use googletest::prelude::{expect_true, gtest};
 
 use super::array::Array;
 use super::hostile::Case;
-use super::{Outcome, expect_right, seeds, simulation};
-use crate::backend::generated::{PRELUDE, Program};
+use super::{Outcome, expect_right, seeds, shapes, simulation};
+use crate::backend::generated::{Machine, PRELUDE, Program};
 use crate::backend::parallel;
 use crate::data::spec::FULL_ALIGNMENT;
 use crate::native::nvrtc;
@@ -20,35 +20,53 @@ const BATCH: usize = 16;
 
 /// A generated step, with the memory that it started from and the values that it should compute.
 struct Sample {
-    seed: u64,
+    name: String,
     step: Step,
     program: Program,
     before: Vec<Vec<u8>>,
     values: Vec<Array>,
 }
 
-fn samples(seeds: &[u64]) -> Vec<Sample> {
-    let profile = DeviceProfile::h100().unwrap();
+/// Small GPUs, which have every loop shape on small tensors.
+const MACHINES: [Machine; 2] = [
+    Machine { processors: 1, shared_bytes: 100 << 10 },
+    Machine { processors: 8, shared_bytes: 227 << 10 },
+];
+
+fn samples_of(name: String, case: &mut Case, machine: Machine) -> Vec<Sample> {
+    let mut profile = DeviceProfile::h100().unwrap();
+    profile.machine = machine;
+    let mut samples = Vec::new();
+    let schedule = profile.schedule(&case.graph, &case.options).unwrap();
+    simulation::run(&schedule, case.memory(), &mut |step, before, values| {
+        if step.executor() == Executor::Generated {
+            samples.push(Sample {
+                name: name.clone(),
+                step: step.clone(),
+                program: Program::of(&step.region.graph, machine),
+                before: before.to_vec(),
+                values: values.to_vec(),
+            });
+        }
+    });
+    samples
+}
+
+fn random_samples(seeds: &[u64]) -> Vec<Sample> {
     let of_seed = |&seed: &u64| {
-        let mut case = Case::random(seed).unwrap();
-        let mut samples = Vec::new();
-        let schedule = profile.schedule(&case.graph, &case.options).unwrap();
-        simulation::run(&schedule, case.memory(), &mut |step, before, values| {
-            if step.executor() == Executor::Generated {
-                // A small GPU has every loop shape on small tensors.
-                let program = Program::of(&step.region.graph, [1, 8][seed as usize % 2]);
-                samples.push(Sample {
-                    seed,
-                    step: step.clone(),
-                    program,
-                    before: before.to_vec(),
-                    values: values.to_vec(),
-                });
-            }
-        });
-        samples
+        samples_of(
+            format!("graph {seed}"),
+            &mut Case::random(seed).unwrap(),
+            MACHINES[seed as usize % 2],
+        )
     };
     parallel::map(seeds, of_seed, drop).into_iter().flatten().collect()
+}
+
+/// The loop shapes that only large tensors have.
+fn large_samples() -> Vec<Sample> {
+    let of_graph = |(name, mut case)| samples_of(name, &mut case, MACHINES[0]);
+    shapes::cases(1).into_iter().flat_map(of_graph).collect()
 }
 
 impl Sample {
@@ -81,9 +99,10 @@ impl Sample {
             .iter()
             .map(|it| format!("{{{:?}, {:?}, {}}},", it.grid, it.block, it.step));
         let launches = launches.collect::<String>().replace('[', "{").replace(']', "}");
-        let cooperates = self.program.source.contains("combine<");
+        let cooperates = self.program.source.contains("__shared__");
         format!(
-            "case {number}: run_kernel<k{number}::run{number}>({{{buffers}}}, {{{launches}}}, {cooperates}); break;\n"
+            "case {number}: run_kernel<k{number}::run{number}>({{{buffers}}}, {{{launches}}}, {}, {cooperates}); break;\n",
+            self.program.stash_bytes
         )
     }
 
@@ -151,8 +170,8 @@ fn run_batch(samples: &[Sample]) -> Vec<Outcome> {
     let run = |(number, sample): (usize, &Sample)| {
         let explain = |error| {
             format!(
-                "graph {}: {error}\n{}{}",
-                sample.seed, sample.step.region.graph, sample.program.source
+                "{}: {error}\n{}{}",
+                sample.name, sample.step.region.graph, sample.program.source
             )
         };
         sample.run(directory.path(), number).map_err(explain)
@@ -160,23 +179,34 @@ fn run_batch(samples: &[Sample]) -> Vec<Outcome> {
     samples.iter().enumerate().map(run).collect()
 }
 
-#[gtest]
-fn generated_kernels_are_right_and_stay_in_bounds() {
-    let samples = samples(&seeds(0..60));
+fn run_all(samples: &[Sample]) {
     let batches: Vec<_> = samples.chunks(BATCH).collect();
     expect_right(parallel::map(&batches, |batch| run_batch(batch), drop).concat());
 }
 
 #[gtest]
+fn generated_kernels_are_right_and_stay_in_bounds() {
+    run_all(&random_samples(&seeds(0..60)));
+}
+
+#[gtest]
+fn so_do_the_loop_shapes_of_large_tensors() {
+    let samples = large_samples();
+    for mark in ["load_turned(", "strip[", "sums", "stash"] {
+        expect_true!(samples.iter().any(|sample| sample.program.source.contains(mark)), "{mark}");
+    }
+    run_all(&samples);
+}
+
+#[gtest]
 fn generated_kernels_compile_for_old_and_new_gpus() {
-    let samples = samples(&seeds(100..112));
-    let compile = |sample: &Sample| {
-        let code = nvrtc::compile(
-            &format!("{PRELUDE}{}", sample.program.source),
-            [75, 80, 90, 100][sample.seed as usize % 4],
-        );
+    let samples = [random_samples(&seeds(100..112)), large_samples()];
+    let samples: Vec<_> =
+        samples.iter().flatten().zip([75, 80, 90, 100].into_iter().cycle()).collect();
+    let compile = |&(sample, architecture): &(&Sample, usize)| {
+        let code = nvrtc::compile(&format!("{PRELUDE}{}", sample.program.source), architecture);
         code.map(|_| [1, 1])
-            .map_err(|error| format!("graph {}: {error}\n{}", sample.seed, sample.program.source))
+            .map_err(|error| format!("{}: {error}\n{}", sample.name, sample.program.source))
     };
     expect_right(parallel::map(&samples, compile, drop));
 }

@@ -10,6 +10,7 @@ mod hostile;
 mod interpreter;
 mod number;
 mod rows;
+mod shapes;
 mod simulation;
 
 use std::ops::Range;

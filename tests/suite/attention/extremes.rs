@@ -5,7 +5,7 @@ use cudnnxx::ops::{AttentionGradients, AttentionInputs};
 use cudnnxx::params::Diagonal::TopLeft;
 use cudnnxx::params::LengthsSpec;
 use cudnnxx::*;
-use googletest::prelude::gtest;
+use googletest::prelude::{each, expect_that, gtest, lt};
 
 use super::one_call::{Extras, check};
 use crate::reference::attention::{Case, Inputs};
@@ -94,4 +94,38 @@ fn a_row_of_the_lowest_bias_weighs_its_keys_evenly() {
         record(lowest_bias::<f32>(p, f32::MIN.into(), case), case);
         record(lowest_bias::<f64>(p, f64::MIN, case), case);
     }
+}
+
+/// The largest errors of `o` and of `dv`, as shares of their largest elements, where `q` and `k` reach
+/// `reach`.
+fn errors_at(p: &Placer, reach: f64) -> Result<[f64; 2]> {
+    let case = Case { causal: Some(TopLeft), ..Case::new(1, [2, 2], [256, 256], 64) };
+    let [qs, ks, vs, dos] = case.dims().map(|dims| p.values::<bf16>(&dims));
+    let [qs, ks] = [qs, ks].map(|values| values.map(|x| bf16::from_f64(x * reach).into()));
+    let [q, k, v, d_o] = [&qs, &ks, &vs, &dos].map(|values| p.holding::<bf16>(values).unwrap());
+    let [mut o, mut dq, mut dk, mut dv] = [0; 4].map(|_| p.output::<bf16>(&qs.dims).unwrap());
+    let mut statistics = p.output::<f32>(&case.statistics())?;
+    let inputs = AttentionInputs::new(&*q, &*k, &*v);
+    p.attention(&case.parameters(), &inputs, &mut *o, Some(&mut *statistics))?;
+    let gradients = AttentionGradients { dq: &mut *dq, dk: &mut *dk, dv: &mut *dv, dbias: None };
+    p.attention_backward(&case.parameters(), &inputs, (&*o, &*statistics), &*d_o, gradients)?;
+
+    let expected = case.compute(&Inputs { qkv: [qs, ks, vs], bias: None, kept: None }, &dos);
+    let error = |actual: Array, expected: &Array| {
+        let distances = actual.zip(expected, |a, b| if a.is_finite() { a - b } else { f64::MAX });
+        distances.largest() / expected.largest()
+    };
+    Ok([error(o.read()?, &expected.o), error(dv.read()?, &expected.gradients[2])])
+}
+
+/// The limits that docs/numerics.md states. The scores reach about 1.4 times the square of `reach`.
+#[gtest]
+#[ignore = "needs a GPU"]
+fn large_scores_keep_outputs_right_and_gradients_up_to_100_000() -> Result<()> {
+    let p = &Placer::plain(&gpu());
+    for reach in [30.0, 300.0] {
+        expect_that!(errors_at(p, reach)?, each(lt(0.01)), "at {reach}");
+    }
+    expect_that!(errors_at(p, 10_000.0)?[0], lt(0.01));
+    Ok(())
 }

@@ -6,9 +6,9 @@ mod tensors;
 
 use super::Options;
 use super::allowed::{Admitted, Engines};
-use crate::graph::{Node, Op, Storage, Uses, ValueInfo};
-use crate::params::NormKind;
-use crate::{Error, Graph, Result, TensorSpec};
+use crate::graph::{Node, Op, Pointwise, Storage, Uses, ValueInfo};
+use crate::params::{BinaryOp, NormKind};
+use crate::{Error, Graph, Layout, Result, TensorSpec};
 
 const OPERATION: &str = "plan";
 
@@ -46,10 +46,41 @@ pub(super) fn expand<'g>(admitted: Admitted<'g>, options: &Options) -> Result<Ex
             _ => expanded.graph.nodes.push(node),
         }
     }
+    if expanded.engines == Engines::Recommended {
+        expanded.supply_bias()?;
+    }
     Ok(expanded)
 }
 
 impl Expanded<'_> {
+    /// The precompiled fusions of a convolution all have a bias, so one without gets zeros.
+    fn supply_bias(&mut self) -> Result<()> {
+        let graph = &mut self.graph;
+        let result = *graph.spec(graph.nodes[graph.nodes.len() - 1].result());
+        let dims = result.layout.channel_dims();
+        if graph.nodes[1..]
+            .iter()
+            .any(|node| node.inputs.get(1).is_some_and(|&(_, addend)| *graph.dims(addend) == *dims))
+        {
+            return Ok(());
+        }
+        let spec = TensorSpec::of(result.data_type, Layout::new(dims, result.layout.format())?);
+        let zeros = graph.push_value("zeros", spec, Storage::Filled(0)).index;
+        let sum = *graph.spec(graph.nodes[0].result());
+        let add = Op::Pointwise(Pointwise::Binary(BinaryOp::Add), sum.data_type);
+        let sum = graph.push_value("", sum, Storage::Virtual).index;
+        // The new sum comes last among the additions, and takes over the result of the one before it.
+        let before = usize::from(graph.nodes[1].inputs.len() == 2);
+        let biased = std::mem::replace(&mut graph.nodes[before].outputs[0].1, sum);
+        let node = Node {
+            op: add,
+            inputs: vec![("x", sum), ("b", zeros)],
+            outputs: vec![("result", biased)],
+        };
+        graph.nodes.insert(before + 1, node);
+        Ok(())
+    }
+
     /// cuDNN wants an epsilon, a bias and a place for each statistic, whatever the user wants.
     fn norm(&mut self, mut node: Node, uses: &Uses) -> Result<()> {
         let (Op::Norm(norm) | Op::NormBackward(norm)) = node.op else { return Ok(()) };

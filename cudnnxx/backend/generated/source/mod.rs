@@ -5,11 +5,14 @@
 //! for one slot. `l` counts the lanes of a slot, and `r` the slots that a thread has in flight.
 
 mod around;
+mod moves;
+mod partial_sums;
 mod places;
 mod values;
 
 use super::domain::{Domain, Kind};
-use super::shape::{Form, Shape};
+use super::form::{Form, TILE};
+use super::shape::Shape;
 use super::stages::Stages;
 use crate::Graph;
 use crate::data::element::HostScalar;
@@ -26,6 +29,9 @@ macro_rules! emit {
 }
 use emit;
 
+/// Finds the thread's slots from `base` on.
+const LOCATE: &str = "Place places[R];\nEACH(r, R) places[r] = locate(base, r);";
+
 /// The size of the largest accumulator.
 const ACCUMULATOR_BYTES: usize = 32;
 
@@ -36,6 +42,7 @@ pub(super) struct Source {
     pub constants: Vec<HostScalar>,
     pub sizes: Vec<i64>,
     pub workspace: usize,
+    pub stash_bytes: usize,
 }
 
 struct Writer<'a> {
@@ -48,6 +55,7 @@ struct Writer<'a> {
     constants: Vec<HostScalar>,
     sizes: Vec<i64>,
     workspace: usize,
+    stash_bytes: usize,
 }
 
 pub(super) fn write(graph: &Graph, domain: &Domain, shape: &Shape, stages: &Stages) -> Source {
@@ -61,23 +69,23 @@ pub(super) fn write(graph: &Graph, domain: &Domain, shape: &Shape, stages: &Stag
         constants: Vec::new(),
         sizes: Vec::new(),
         workspace: 0,
+        stash_bytes: 0,
     };
     writer.declare_parameters();
     writer.kernel();
-    let Writer { body, parameters, constants, sizes, workspace, .. } = writer;
+    let Writer { body, parameters, constants, sizes, workspace, stash_bytes, .. } = writer;
     let text = format!(
         "typedef {index} Index;\n\
          constexpr int V = {}, R = {}, K = {};\n\
-         constexpr bool EVEN = {}, COLUMNS = {};\n\
+         constexpr Fit FIT = {};\n\
          struct Sizes {{ Index at[{}]; }};\n\
-         struct Place {{ Span span; int rows; Index at[{}]; }};\n\
+         struct Place {{ Span span; int rows, columns; Index at[{}]; }};\n\
          extern \"C\" __global__ void __launch_bounds__({}, {})\n\
          run({}, const Sizes n, char* __restrict__ workspace, int step) {{\n{body}}}\n",
-        shape.width,
-        shape.unroll,
+        shape.slot.width,
+        shape.slot.unroll,
         shape.group_width(),
-        shape.even,
-        shape.form == Form::Columns,
+        if shape.slot.even { "WHOLE" } else { "ANYWHERE" },
         sizes.len(),
         domain.accesses.len(),
         shape.most_threads,
@@ -85,7 +93,7 @@ pub(super) fn write(graph: &Graph, domain: &Domain, shape: &Shape, stages: &Stag
         parameters.join(", "),
         index = if shape.wide { "i64" } else { "i32" },
     );
-    Source { text, constants, sizes, workspace }
+    Source { text, constants, sizes, workspace, stash_bytes }
 }
 
 impl<'a> Writer<'a> {
@@ -122,17 +130,22 @@ impl<'a> Writer<'a> {
     }
 
     fn kernel(&mut self) {
+        self.start_thread();
+        self.start_partial_sums();
         self.places();
+        self.declare_stashes();
+        if let Some(bytes) = self.shared_bytes() {
+            emit!(self, "__shared__ f64 shared[{}];", bytes / 8);
+        }
         if self.domain.reduces() {
-            let accumulators =
-                if self.shape.form == Form::Columns { self.shape.most_threads } else { 32 };
-            emit!(self, "__shared__ f64 shared[{}];", accumulators * ACCUMULATOR_BYTES / 8);
             self.group_values(0);
         }
         if self.shape.resident {
-            emit!(self, "const Index base = first + lane;");
+            emit!(self, "const Index base = first + lane;\n{LOCATE}");
             let passes = &self.stages.needs;
-            self.fetch(&|id| passes.iter().any(|needs| needs[id]));
+            self.fetch(0, &|id| passes.iter().any(|needs| needs[id]));
+            self.prefetch_next_turn();
+            self.strips();
             let kept: Vec<_> =
                 (0..self.graph.values.len()).filter(|&id| self.is_kept(id)).collect();
             for id in kept {
@@ -151,6 +164,26 @@ impl<'a> Writer<'a> {
                 let store = self.store(index, "home", "K");
                 emit!(self, "if (lane == 0 && blockIdx.y == 0) {store};");
             }
+        }
+        self.end_partial_sums();
+    }
+
+    /// The shared memory that tiles go through, or in which threads combine their totals.
+    fn shared_bytes(&self) -> Option<usize> {
+        let size = |id| self.graph.spec(id).data_type.size();
+        let reductions = self.graph.nodes.iter().filter(|node| node.op.is_reduction());
+        let accumulator = reductions
+            .map(|node| size(node.result()) * if node.op == Op::Moments { 4 } else { 1 })
+            .max();
+        match self.shape.slot.form {
+            Form::Tiles(_) if self.shape.slot.spread > 1 => self
+                .domain
+                .streamed_inputs()
+                .map(|(_, access)| TILE * (TILE * size(access.value) + 8))
+                .max(),
+            Form::Columns => accumulator
+                .map(|bytes| self.shape.most_threads * (bytes * self.shape.group_width()).min(128)),
+            _ => accumulator.map(|bytes| 32 * bytes),
         }
     }
 
@@ -202,7 +235,9 @@ impl<'a> Writer<'a> {
             }
         }
         let settle = each(&|id| format!("total{id}[l].settle();"));
-        let combine = each(&|id| format!("combine<COLUMNS>(total{id}[l], shared);"));
+        let side = if self.shape.slot.form == Form::Columns { "columns" } else { "rows" };
+        let combine: String =
+            totals.iter().map(|id| format!("combine_{side}(total{id}, shared); ")).collect();
         if self.shape.resident {
             self.pass(stage);
             emit!(self, "{settle}\n{combine}");
@@ -217,7 +252,7 @@ impl<'a> Writer<'a> {
         let gather = each(&|id| format!("total{id}[l].merge({});", part(id, "i")));
         emit!(self, "for (Index i = lane; i < splits; i += lanes) {gather}\n}} else if (live) {{");
         emit!(self, "{}\n}}", each(&|id| format!("total{id}[l] = {};", part(id, "splits"))));
-        emit!(self, "if (step <= {merge}) {combine}");
+        emit!(self, "if (step <= {merge}) {{ {combine}}}");
         let last_to_end = if stage + 1 < self.stages.needs.len() { merge } else { split };
         emit!(self, "if (step >= 0 && step <= {last_to_end}) {{");
         emit!(self, "const Index i = step == {split} ? (Index)blockIdx.y : splits;");
@@ -229,15 +264,49 @@ impl<'a> Writer<'a> {
         emit!(self, "return;\n}}");
     }
 
-    /// Goes through the thread's slots, for the stage's reductions and outputs.
+    /// Goes through all the thread's slots.
     fn pass(&mut self, stage: usize) {
-        let needs = &self.stages.needs[stage];
         if self.shape.resident {
-            emit!(self, "{{");
-        } else {
-            emit!(self, "for (Index base = first + lane; base < end; base += lanes * R) {{");
-            self.fetch(&|id| needs[id]);
+            return self.slots(stage);
         }
+        // Every other pass goes backwards, and so starts with what the cache still holds.
+        let rounds = self.size(self.shape.rounds());
+        let round =
+            if stage.is_multiple_of(2) { "turn".into() } else { format!("{rounds} - 1 - turn") };
+        emit!(self, "for (Index turn = 0; turn < {rounds}; ++turn) {{");
+        emit!(
+            self,
+            "const Index round = {round}, base = first + lane + round * R * lanes;\nif (base >= end) continue;"
+        );
+        let is_long = self.stages.needs.len() > 1 && self.shape.inner.len() == 1;
+        if !(is_long && self.shape.slot.shifted) {
+            self.round(stage, "");
+            return emit!(self, "}}");
+        }
+        // The two slots at a long row's start and the three at its end go apart, so that no other lane needs a check.
+        let last = self.size(self.shape.slots() - 3);
+        let is_inner =
+            format!("live && base + r * lanes >= 2 && base + r * lanes < smaller(end, {last})");
+        self.round(stage, &format!("EACH(r, R) places[r].span = {{-V, {is_inner} ? 2 * V : 0}};"));
+        emit!(
+            self,
+            "}}\nif (const Index base = lane < 2 ? lane : {last} + lane - 2; base >= first && base < end) {{"
+        );
+        emit!(self, "constexpr int R = 1;\nconst Index round = {rounds};");
+        self.round(stage, "");
+        emit!(self, "}}");
+    }
+
+    /// Loads and computes the thread's slots from `base` on. `known` may say more of their places.
+    fn round(&mut self, stage: usize, known: &str) {
+        let needs = &self.stages.needs[stage];
+        emit!(self, "{LOCATE}\n{known}");
+        self.fetch(stage, &|id| needs[id]);
+        self.slots(stage);
+    }
+
+    /// Computes the slots that are in flight, for the stage's reductions and outputs.
+    fn slots(&mut self, stage: usize) {
         emit!(self, "EACH(r, R) {{\nconst Place& here = places[r];");
         self.element_values(stage);
         for node in self.reductions(stage) {
@@ -248,8 +317,11 @@ impl<'a> Writer<'a> {
             );
             let add = format!("total{}[l % K].add({term});", node.result());
             emit!(self, "if (here.span.first <= 0 && here.span.end >= V) {{ EACH(l, V) {add} }}");
-            if !self.shape.even {
-                emit!(self, "else {{ EACH(l, V) if (here.span.has(l)) {add} }}");
+            if !self.shape.slot.even {
+                emit!(
+                    self,
+                    "else if (here.span.end > 0) {{ EACH(l, V) if (here.span.has(l)) {add} }}"
+                );
             }
         }
         for (index, access) in self.domain.accesses.iter().enumerate() {
@@ -258,6 +330,6 @@ impl<'a> Writer<'a> {
                 emit!(self, "{store};");
             }
         }
-        emit!(self, "}}\n}}");
+        emit!(self, "}}");
     }
 }

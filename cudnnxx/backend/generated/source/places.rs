@@ -1,36 +1,44 @@
-//! Writes where each thread's slots are, and the loads and stores there.
+//! Writes where each thread's slots are.
 
 use super::{Writer, emit};
-use crate::backend::generated::domain::Kind;
-use crate::backend::generated::shape::{Digit, Form};
-use crate::graph::Id;
+
+use crate::backend::generated::form::{Form, TILE};
+use crate::backend::generated::shape::Digit;
 
 impl Writer<'_> {
-    /// Defines the thread's `lane` among `lanes`, its block's slots `first` to `end`, the place
-    /// `home` of its group, and `locate`, which gives the place of a slot.
-    pub(super) fn places(&mut self) {
+    /// Defines the thread's `lane` among `lanes`, its block's slots `first` to `end`, and its `group`.
+    pub(super) fn start_thread(&mut self) {
         let shape = self.shape;
         let [slots, chunk] = [shape.slots(), shape.chunk].map(|size| self.size(size));
-        let (side, other) = if shape.form == Form::Columns { ("y", "x") } else { ("x", "y") };
-        let part = if self.domain.reduces() { "y" } else { "x" };
+        let (side, other) = if shape.slot.form == Form::Columns { ("y", "x") } else { ("x", "y") };
         emit!(self, "const int lane = threadIdx.{side}, lanes = blockDim.{side};");
-        emit!(self, "const Index first = (Index)blockIdx.{part} * {chunk};");
-        emit!(self, "const Index end = smaller(first + {chunk}, {slots});");
-        emit!(self, "Place home = {{{{0, K}}}};");
         if self.domain.reduces() {
             let [groups, splits] = [shape.groups(), shape.splits].map(|size| self.size(size));
             emit!(self, "const Index groups = {groups}, splits = {splits};");
+            emit!(self, "Index group = (Index)blockIdx.x * blockDim.{other} + threadIdx.{other};");
+            // Every other pass starts with the parts that the cache still holds.
             emit!(
                 self,
-                "const Index group = (Index)blockIdx.x * blockDim.{other} + threadIdx.{other};"
+                "const Index first = (step % 4 == 2 ? splits - 1 - (Index)blockIdx.y : (Index)blockIdx.y) * {chunk};"
             );
+        } else {
+            emit!(self, "const Index first = (Index)blockIdx.x * {chunk};");
+        }
+        emit!(self, "const Index end = smaller(first + {chunk}, {slots});");
+    }
+
+    /// Defines the place `home` of the thread's group, and `locate`, which gives the place of a slot.
+    pub(super) fn places(&mut self) {
+        let shape = self.shape;
+        emit!(self, "Place home = {{{{0, K}}}};");
+        if self.domain.reduces() {
             emit!(self, "const bool live = group < groups;");
             emit!(self, "{{\nPlace& place = home;");
             self.advance(&shape.outer, "group", "live");
             emit!(self, "}}");
         }
         emit!(self, "auto locate = [&](Index slot, int r) {{\nPlace place = home;");
-        if !matches!(shape.form, Form::Tiles(_)) {
+        if shape.slot.form.across().is_none() {
             emit!(self, "slot += r * lanes;");
         }
         emit!(self, "const bool inside = home.span.end > 0 && slot < end;");
@@ -39,7 +47,7 @@ impl Writer<'_> {
     }
 
     /// Moves `place` by the coordinates that `number` has in `digits`. Unless `inside`, it is empty.
-    fn advance(&mut self, digits: &[Digit], number: &str, inside: &str) {
+    pub(super) fn advance(&mut self, digits: &[Digit], number: &str, inside: &str) {
         let domain = self.domain;
         let last = domain.axes.len() - 1;
         let mut axes: Vec<_> = digits.iter().map(|digit| digit.axis).collect();
@@ -52,23 +60,39 @@ impl Writer<'_> {
         for (position, digit) in digits.iter().enumerate().rev() {
             let is_first_of_axis =
                 !digits[position + 1..].iter().any(|later| later.axis == digit.axis);
-            let step =
-                if is_first_of_axis { digit.step.to_string() } else { self.size(digit.step) };
+            let step = if is_first_of_axis || self.shape.slot.spread > 1 {
+                digit.step.to_string()
+            } else {
+                self.size(digit.step)
+            };
             if position == 0 {
                 emit!(self, "i{} += rest * {step};", digit.axis);
                 break;
+            }
+            if digit.is_fixed {
+                emit!(
+                    self,
+                    "i{} += (rest & {}) * {step}, rest >>= {};",
+                    digit.axis,
+                    digit.count - 1,
+                    digit.count.ilog2()
+                );
+                continue;
             }
             let [count, multiplier, shift] = divisor(digit.count).map(|size| self.size(size));
             emit!(self, "next = quotient(rest, {count}, {multiplier}, {shift});");
             emit!(self, "i{} += (rest - next * {count}) * {step}, rest = next;", digit.axis);
         }
         let mut inside = inside.to_owned();
-        if let Form::Tiles(across) = self.shape.form {
-            let extent = self.size(domain.axes[across].extent);
-            emit!(
-                self,
-                "place.rows = EVEN && i{across} < {extent} ? R : smaller({extent} - i{across}, (Index)R), i{across} += r;"
-            );
+        if let Some(across) = self.shape.slot.form.across() {
+            let left = format!("{} - i{across}", self.size(domain.axes[across].extent));
+            match self.shape.slot.form {
+                Form::Tiles(_) if self.shape.slot.even => {
+                    emit!(self, "place.rows = {left} > 0 ? R : 0;")
+                }
+                _ => emit!(self, "place.rows = smaller({left}, (Index){TILE});"),
+            }
+            emit!(self, "i{across} += r;");
             inside += " && r < place.rows";
         }
         for axis in axes {
@@ -81,7 +105,10 @@ impl Writer<'_> {
                 } else {
                     self.size(stride)
                 };
-                emit!(self, "place.at[{access}] += i{axis} * {stride};");
+                emit!(
+                    self,
+                    "place.at[{access}] = moved(place.at[{access}], i{axis}, (Index){stride});"
+                );
             }
         }
         emit!(self, "if (!({inside})) place.span.end = 0;");
@@ -90,70 +117,26 @@ impl Writer<'_> {
     /// Sets the lanes of `place` that are inside the innermost axis. The other axes are done.
     fn bound_lanes(&mut self) {
         let last = self.domain.axes.len() - 1;
-        if self.shape.shifted {
+        if self.shape.slot.shifted {
             let anchor = self.domain.anchor;
             let start = format!("p{} + place.at[{anchor}]", self.domain.accesses[anchor].value);
             emit!(self, "i{last} -= (u64)({start}) / sizeof(*({start})) % V;");
-            emit!(self, "place.span.first = i{last} < 0 ? -i{last} : 0;");
+        }
+        if !self.shape.slot.even && self.shape.slot.spread == 1 {
+            emit!(self, "place.span.first = larger(-i{last}, (Index)-V);");
         }
         let extent = self.size(self.domain.innermost().extent);
-        match self.shape.form {
-            Form::Tiles(_) if self.shape.even => {
+        let spread = self.shape.slot.spread;
+        match self.shape.slot.form {
+            _ if spread > 1 => {
+                emit!(self, "place.columns = smaller({extent} - i{last}, (Index)V * {spread});");
+                emit!(self, "place.span.end = (place.columns + {spread} - 1) / {spread};");
+            }
+            Form::Tiles(_) if self.shape.slot.even => {
                 emit!(self, "place.span.end = i{last} < {extent} ? V : 0;")
             }
-            _ if self.shape.even => emit!(self, "place.span.end = V;"),
-            _ => emit!(self, "place.span.end = smaller({extent} - i{last}, (Index)V);"),
-        }
-    }
-
-    /// Whether a tile reads this access along its other side.
-    pub(super) fn is_across(&self, access: usize) -> bool {
-        matches!(self.shape.form, Form::Tiles(across) if self.domain.axes[across].strides[access] == 1)
-            && self.domain.innermost().strides[access] > 1
-            && self.domain.accesses[access].streamed
-    }
-
-    /// Locates the thread's slots from `base` on, and starts loading the large inputs that are `wanted`.
-    pub(super) fn fetch(&mut self, wanted: &dyn Fn(Id) -> bool) {
-        emit!(self, "Place places[R];\nEACH(r, R) places[r] = locate(base, r);");
-        for (index, access) in self.domain.accesses.iter().enumerate() {
-            let (id, element) = (access.value, access.spec.data_type);
-            if access.kind != Kind::Read || !access.streamed || !wanted(id) {
-                continue;
-            }
-            if self.is_across(index) {
-                let stride = self.size(self.domain.innermost().strides[index]);
-                let span = "Span{0, places[0].span.has(l) ? places[0].rows : 0}";
-                emit!(self, "Vector<{element}, R> in{id}[V];");
-                emit!(
-                    self,
-                    "EACH(l, V) in{id}[l] = load<R, EVEN>(p{id} + places[0].at[{index}] + l * {stride}, {span});"
-                );
-            } else {
-                let load =
-                    self.load(index, &format!("places[r].at[{index}]"), "places[r].span", "V");
-                emit!(self, "Vector<{element}, V> in{id}[R];\nEACH(r, R) in{id}[r] = {load};");
-            }
-        }
-    }
-
-    /// The expression that loads `width` lanes of an access from `offset` on.
-    pub(super) fn load(&mut self, access: usize, offset: &str, span: &str, width: &str) -> String {
-        let start = format!("p{} + {offset}", self.domain.accesses[access].value);
-        match self.domain.innermost().strides[access] {
-            0 => format!("load_repeated<{width}>({start}, {span})"),
-            1 => format!("load<{width}, EVEN>({start}, {span})"),
-            stride => format!("load_apart<{width}>({start}, {span}, {})", self.size(stride)),
-        }
-    }
-
-    /// The statement that stores an access's value at `place`.
-    pub(super) fn store(&mut self, access: usize, place: &str, width: &str) -> String {
-        let id = self.domain.accesses[access].value;
-        let arguments = format!("p{id} + {place}.at[{access}], {place}.span, v{id}");
-        match self.domain.innermost().strides[access] {
-            1 => format!("store<{width}, EVEN>({arguments})"),
-            stride => format!("store_apart<{width}>({arguments}, {})", self.size(stride)),
+            _ if self.shape.slot.even => emit!(self, "place.span.end = V;"),
+            _ => emit!(self, "place.span.end = smaller({extent} - i{last}, (Index)2 * V);"),
         }
     }
 }

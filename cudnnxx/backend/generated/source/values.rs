@@ -3,6 +3,7 @@
 use super::{Writer, emit};
 use crate::DataType;
 use crate::backend::generated::domain::Kind;
+use crate::backend::generated::form::Form;
 use crate::backend::generated::formula::{formula, parameter};
 use crate::graph::{Id, Node, Op, Pointwise};
 
@@ -56,8 +57,12 @@ impl Writer<'_> {
                     self.define(id, "V", &format!("kept{id}[r][l]"));
                     continue;
                 }
+                Op::PartialSums => self.add_to_partial_sums(node),
+                Op::Window(_) if matches!(self.shape.slot.form, Form::Strips(_)) => {
+                    self.define(id, "V", "strip[r][l]")
+                }
                 Op::Window(window) => self.window(position, node, window),
-                Op::Gather(axis) => self.gather(position, node, *axis),
+                Op::Gather(axes) => self.gather(position, node, axes),
                 _ => self.pointwise(node, "here", "V"),
             }
             if is_kept {
@@ -94,7 +99,7 @@ impl Writer<'_> {
         let Op::Pointwise(op, compute) = node.op else { return };
         let id = node.result();
         if let Some(access) = self.domain.find(id, Kind::Position) {
-            let stride = self.domain.innermost().strides[access];
+            let stride = self.domain.innermost().strides[access] * self.shape.slot.spread;
             return self.define(id, width, &format!("{place}.at[{access}] + l * {stride}"));
         }
         if op == Pointwise::Cast {

@@ -32,11 +32,11 @@ pub(super) fn read(b: &mut Builder, problem: &Problem, role: &str) -> Result<Id>
         let table = b.reshape(table, &[batch, 1, tokens / dims[2], 1, 1])?;
         x = b.permute(x, &[1, 0, 2, 3])?;
         x = b.reshape(x, &[1, dims[1], dims[0], dims[2], dims[3]])?;
-        x = b.gather(x, 2, table)?;
+        x = b.gather(x, &[(2, table)])?;
         x = b.reshape(x, &[batch, dims[1], tokens, dims[3]])?;
     }
     let index = b.or_number(is_inside, index, -1.0)?;
-    b.gather(x, 2, index)
+    b.gather(x, &[(2, index)])
 }
 
 /// Has `plain` stand for the result in `role`. It is made only if that is read.
@@ -66,7 +66,7 @@ pub(super) fn write(
         let row = b.integer(BinaryOp::Add, first_row, position)?;
         let rows = b.permute(plain, &[1, 0, 2, 3])?;
         let rows = b.reshape(rows, &[1, dims[1], dims[0] * dims[2], dims[3]])?;
-        let rows = b.gather(rows, 2, row)?;
+        let rows = b.gather(rows, &[(2, row)])?;
         let rows = b.reshape(rows, &[dims[1], tokens, dims[3]])?;
         b.permute(rows, &[1, 0, 2])
     })

@@ -100,12 +100,21 @@ impl Scope<'_> {
                 self.input(0).at(&source)
             }),
             &Op::Concat(axis) => Array::from_fn(dims, |index| self.concatenated(axis, index)),
-            &Op::Gather(axis) => Array::from_fn(dims, |index| {
-                let at = self.input(1).at(index).value;
+            Op::Gather(axes) => Array::from_fn(dims, |index| {
                 let mut source = Dims::from_slice(index);
-                source[axis] = at as usize;
-                let is_inside = (0.0..self.input(0).dims[axis] as f64).contains(&at);
-                if is_inside { self.input(0).at(&source) } else { Number::default() }
+                for (position, &axis) in axes.iter().enumerate() {
+                    let at = self.input(1 + position).at(index).value;
+                    if !(0.0..self.input(0).dims[axis] as f64).contains(&at) {
+                        return Number::default();
+                    }
+                    source[axis] = at as usize;
+                }
+                self.input(0).at(&source)
+            }),
+            Op::PartialSums => Array::from_fn(dims, |index| {
+                let rows = self.input(0).data.chunks(dims[dims.len() - 1]);
+                self.math
+                    .sum(rows.skip(index[0]).step_by(dims[0]).map(|row| row[index[dims.len() - 1]]))
             }),
             Op::Matmul => self.matmul(),
             &Op::Convolution(conv, direction) => self.convolution(&conv, direction),
