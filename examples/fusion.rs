@@ -1,5 +1,4 @@
-//! A fusion of your own: `y = gelu(a b + bias) * gain`, in one kernel, with a gain that each
-//! launch chooses.
+//! A fusion of your own: `y = gelu(a b + bias) * gain`, with a gain that each launch chooses.
 #![forbid(unsafe_code)]
 
 mod support;
@@ -25,7 +24,7 @@ fn main() -> anyhow::Result<()> {
     let t = g.mul(t, gain)?;
     let gy = g.output::<bf16>("y", t)?;
     let plan = dnn.plan(&g)?;
-    println!("{g}\n{plan:?}\n");
+    println!("{g}\n{plan}\n");
 
     let (lefts, rights, biases) = (values(dnn, &a)?, values(dnn, &b)?, values(dnn, &bias)?);
     let sum = |i: usize| {

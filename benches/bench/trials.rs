@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cudnnxx::plan::Tuning;
-use cudnnxx::{Activation, Cudnn, Epilogue, Graph, Options, Tensor, f16};
+use cudnnxx::{Activation, Cudnn, Epilogue, Options, Tensor, f16};
 
 use crate::convolutions::{Layer, layers, problem};
 use crate::measure::{checked, pattern, report, time, time_replayed, tuned, untuned};
@@ -35,14 +35,14 @@ impl Fused {
         })
     }
 
-    fn launch(&mut self, dnn: &Cudnn, residual: Option<&Tensor<f16>>) -> cudnnxx::Result<()> {
+    fn launch(&mut self, dnn: &Cudnn) -> cudnnxx::Result<()> {
         let [x, w, bias] = &self.inputs;
         let epilogue = Epilogue::new().bias(bias).activation(Activation::Relu);
         dnn.conv_fused(
             &self.conv,
             x,
             w,
-            &residual.map_or(epilogue, |residual| epilogue.residual(residual)),
+            &epilogue,
             &mut self.y,
         )
     }
@@ -50,7 +50,7 @@ impl Fused {
 
 fn time_layer(dnn: &Cudnn, layer: Layer) -> Result<f64> {
     let mut fused = Fused::new(dnn, layer, BATCH)?;
-    Ok(time_replayed(dnn, || fused.launch(dnn, None))? * layer[5] as f64)
+    Ok(time_replayed(dnn, || fused.launch(dnn))? * layer[5] as f64)
 }
 
 /// A shortcut beside a block's first convolution, as branches and one after the other.
@@ -58,13 +58,13 @@ fn branches(dnn: &Cudnn) -> Result<()> {
     for batch in [1, BATCH] {
         let (mut first, mut shortcut) =
             (Fused::new(dnn, layers()[13], batch)?, Fused::new(dnn, layers()[15], batch)?);
-        let apart = time_replayed(dnn, || first.launch(dnn, None))?
-            + time_replayed(dnn, || shortcut.launch(dnn, None))?;
+        let apart = time_replayed(dnn, || first.launch(dnn))?
+            + time_replayed(dnn, || shortcut.launch(dnn))?;
         note(&format!("branches/b{batch}"), "without", apart);
         note(
             &format!("branches/b{batch}"),
             "with",
-            time_replayed(dnn, || first.launch(dnn, None).and(shortcut.launch(dnn, None)))?,
+            time_replayed(dnn, || first.launch(dnn).and(shortcut.launch(dnn)))?,
         );
     }
     Ok(())
@@ -76,16 +76,16 @@ fn stem(dnn: &Cudnn) -> Result<()> {
     note("narrow-sums", "without", time_layer(&dnn.with_options(Options::new()), layers()[0])?);
     note("narrow-sums", "with", time_layer(dnn, layers()[0])?);
     note("four-channels", "without", time_layer(dnn, layers()[0])?);
-    note("four-channels", "given", time_replayed(dnn, || four.launch(dnn, None))?);
+    note("four-channels", "given", time_replayed(dnn, || four.launch(dnn))?);
     let copying = || {
         dnn.copy(&three.inputs[0], &mut four.inputs[0].view_mut().narrow(1, 0..3)?)
-            .and(four.launch(dnn, None))
+            .and(four.launch(dnn))
     };
     note("four-channels", "with", time_replayed(dnn, copying)?);
     Ok(())
 }
 
-fn knobs_and_matmuls(dnn: &Cudnn) -> Result<()> {
+fn knobs(dnn: &Cudnn) -> Result<()> {
     let total = |dnn: &Cudnn, layers: &[Layer]| {
         layers.iter().map(|&layer| time_layer(dnn, layer)).sum::<Result<f64>>()
     };
@@ -94,45 +94,6 @@ fn knobs_and_matmuls(dnn: &Cudnn) -> Result<()> {
     note("knobs", "without", total(dnn, &layers())?);
     note("knobs", "with", total(&searching, &layers())?);
 
-    let pointwise: Vec<_> =
-        layers().into_iter().filter(|layer| layer[3..5] == [1, 1] && layer[5] > 1).collect();
-    let as_matmul = |&layer: &Layer| -> Result<f64> {
-        let [channels, filters, side, .., count] = layer;
-        let (Fused { inputs: [x, w, bias], y, .. }, rows) =
-            (Fused::new(dnn, layer, BATCH)?, BATCH * side * side);
-        let matrix =
-            |tensor: Tensor<f16>, dims: [usize; 2]| tensor.permute([0, 2, 3, 1])?.reshape(dims);
-        let (x, w, bias, mut y) = (
-            matrix(x, [rows, channels])?,
-            matrix(w, [filters, channels])?.transpose(0, 1)?,
-            matrix(bias, [1, filters])?,
-            matrix(y, [rows, filters])?,
-        );
-        let mut g = Graph::new();
-        let (gx, gw, gbias) = (g.input("x", &x), g.input("w", &w), g.input("bias", &bias));
-        let t = g.matmul(gx, gw)?;
-        let t = g.add(t, gbias)?;
-        let t = g.relu(t)?;
-        let (gy, plan) = (g.output("y", t)?, dnn.plan(&g)?);
-        Ok(time_replayed(dnn, || {
-            plan.bind().input(gx, &x).input(gw, &w).input(gbias, &bias).output(gy, &mut y).launch()
-        })? * count as f64)
-    };
-    note("matmuls", "without", total(dnn, &pointwise)?);
-    note("matmuls", "with", pointwise.iter().map(as_matmul).sum::<Result<f64>>()?);
-    Ok(())
-}
-
-/// The first block's last convolution takes its shortcut's channels too.
-fn folded_shortcut(dnn: &Cudnn) -> Result<()> {
-    let (mut shortcut, mut last) =
-        (Fused::new(dnn, layers()[3], BATCH)?, Fused::new(dnn, layers()[3], BATCH)?);
-    note(
-        "folded-shortcut",
-        "without",
-        time_replayed(dnn, || shortcut.launch(dnn, None).and(last.launch(dnn, Some(&shortcut.y))))?,
-    );
-    note("folded-shortcut", "with", time_layer(dnn, [128, 256, 56, 1, 1, 1])?);
     Ok(())
 }
 
@@ -161,6 +122,6 @@ fn slices(dnn: &Cudnn, folder: &Path) -> Result<()> {
 
 pub fn run(folder: &Path) -> Result<()> {
     let dnn = &tuned()?;
-    [branches, stem, folded_shortcut, knobs_and_matmuls].iter().try_for_each(|trial| trial(dnn))?;
+    [branches, stem, knobs].iter().try_for_each(|trial| trial(dnn))?;
     slices(dnn, folder)
 }
