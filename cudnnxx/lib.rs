@@ -79,7 +79,7 @@ pub use cudnn_sys as sys;
 pub use float8::{F8E4M3, F8E5M2};
 pub use half::{bf16, f16};
 
-pub use data::element::{DataType, Element, Float};
+pub use data::element::{DataType, Element, Float, Index};
 pub use data::spec::TensorSpec;
 pub use error::{Error, Result};
 pub use graph::Graph;
@@ -93,4 +93,6 @@ pub use ops::Replay;
 pub use ops::{Cudnn, Epilogue};
 pub use params::{Activation, Attention, Blend, Convolution, Norm, Pooling};
 pub use plan::{Options, Plan};
-pub use tensor::{AsTensor, AsTensorMut, Tensor, TensorView, TensorViewMut};
+pub use tensor::{
+    AsTensor, AsTensorMut, Destination, SplitMemory, Tensor, TensorPart, TensorView, TensorViewMut,
+};

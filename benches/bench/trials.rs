@@ -38,13 +38,7 @@ impl Fused {
     fn launch(&mut self, dnn: &Cudnn) -> cudnnxx::Result<()> {
         let [x, w, bias] = &self.inputs;
         let epilogue = Epilogue::new().bias(bias).activation(Activation::Relu);
-        dnn.conv_fused(
-            &self.conv,
-            x,
-            w,
-            &epilogue,
-            &mut self.y,
-        )
+        dnn.conv_fused(&self.conv, x, w, &epilogue, &mut self.y)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Answers;
 use crate::backend::Executor;
 use crate::error::ensure;
-use crate::graph::{Id, Op, Storage};
+use crate::graph::{Op, Storage};
 use crate::launch::kernel::WORKSPACE_ALIGNMENT;
 use crate::schedule::{Argument, Place, Schedule, Step};
 use crate::{Error, Graph, Result};
@@ -36,7 +36,7 @@ struct Buffers {
 }
 
 pub(super) fn schedule(graph: &Graph, answers: &Answers) -> Result<Schedule> {
-    let homes = homes(graph);
+    let homes = graph.homes();
     let calls: Vec<_> = graph
         .nodes
         .iter()
@@ -56,12 +56,10 @@ pub(super) fn schedule(graph: &Graph, answers: &Answers) -> Result<Schedule> {
         depths: Vec::new(),
     };
     let mut buffer_of = vec![None; graph.values.len()];
-    graph
-        .ports
-        .iter()
-        .chain(&graph.scalars)
-        .enumerate()
-        .for_each(|(at, &id)| buffer_of[id] = Some(at));
+    for (at, &id) in graph.ports.iter().chain(&graph.scalars).enumerate() {
+        buffer_of[id] = Some(at);
+        graph.values[id].updates.inspect(|&input| buffer_of[input] = Some(at));
+    }
 
     let mut steps = Vec::new();
     for (index, &(node, region)) in calls.iter().enumerate() {
@@ -82,7 +80,11 @@ pub(super) fn schedule(graph: &Graph, answers: &Answers) -> Result<Schedule> {
             ensure!(is_sound, "plan", "internal error: a step oversteps `{}`", graph.name(home));
             let buffer =
                 *buffer_of[home].get_or_insert_with(|| buffers.take(whole.spec.bytes(), depth));
-            after.extend(buffers.note(buffer, index, writes));
+            match whole.storage {
+                // An output may update it.
+                Storage::Input => buffers.all[buffer].earlier.push(index),
+                _ => after.extend(buffers.note(buffer, index, writes)),
+            }
             let place =
                 if buffer < given { Place::Given(buffer, start) } else { Place::Workspace(start) };
             arguments
@@ -90,6 +92,7 @@ pub(super) fn schedule(graph: &Graph, answers: &Answers) -> Result<Schedule> {
         }
         let workspace = (prepared.workspace > 0).then(|| buffers.take(prepared.workspace, depth));
         after.extend(workspace.map(|buffer| buffers.note(buffer, index, true)).unwrap_or_default());
+        after.retain(|&earlier| earlier != index);
         after.sort_unstable();
         after.dedup();
         buffers.depths.push(buffers.depth_after(&after));
@@ -129,18 +132,6 @@ pub(super) fn schedule(graph: &Graph, answers: &Answers) -> Result<Schedule> {
 
 fn ensure_addressable(bytes: usize) -> Result<()> {
     isize::try_from(bytes).map(drop).map_err(|_| Error::OutOfMemory { call: "plan" })
-}
-
-/// For each value, the one whose memory it is in, and how many elements into that.
-fn homes(graph: &Graph) -> Vec<(Id, usize)> {
-    let mut homes = Vec::<(Id, usize)>::new();
-    for (id, value) in graph.values.iter().enumerate() {
-        homes.push(match value.storage {
-            Storage::Within { of, offset } => (homes[of].0, homes[of].1 + offset),
-            _ => (id, 0),
-        });
-    }
-    homes
 }
 
 impl Buffers {

@@ -12,6 +12,7 @@ mod select;
 #[cfg(test)]
 mod tests;
 mod unchecked;
+mod updates;
 mod verify;
 
 use std::cell::OnceCell;
@@ -57,6 +58,7 @@ pub(crate) fn compile(graph: &Graph, target: &Target<'_>) -> Result<Schedule> {
     let mut answers = Answers::new();
     let graph = select_all(&simplify(graph, target)?, target, &mut answers)?;
     let graph = pass("partition", partition::run(graph))?;
+    let graph = pass("updates", Ok(updates::run(graph)))?;
     ask(&graph, target, &mut answers)?;
     memory::schedule(&graph, &answers)
 }
@@ -99,7 +101,8 @@ fn simplify(graph: &Graph, target: &Target<'_>) -> Result<Graph> {
     let graph = pass("pruning", Ok(graph.clone()))?;
     let graph = pass("layouts", layouts::run(graph))?;
     let graph = pass("rounding", Ok(rounding::run(graph)))?;
-    pass("decomposition", decompose::run(graph, target.machine))
+    let graph = pass("decomposition", decompose::run(graph, target))?;
+    pass("layouts", layouts::run(graph))
 }
 
 /// Gives each product and each attention to a library, and starts again if one is refused.

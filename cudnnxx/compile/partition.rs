@@ -1,9 +1,9 @@
 //! Groups the generator's operations into regions, each of which becomes one kernel.
 //!
 //! Most elementwise operations are computed wherever they are read. The rest are roots. A root
-//! joins a region that has its index space and shares a tensor with it, or else starts one.
+//! joins a region that has its index space, if they share a tensor or are small. Otherwise it starts one.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::region::{self, Member};
 use crate::graph::{Id, Node, Op, Storage, Uses};
@@ -17,6 +17,9 @@ const REGION_LIMITS: [usize; 2] = [96, 32];
 const MOST_REDUCTIONS: usize = 8;
 /// Up to so many operations, on so many tensors of full size, are cheaper to repeat than to store.
 const CHEAP_LIMITS: [usize; 2] = [6, 2];
+
+/// Up to so many elements, a launch costs more than the work.
+const SMALL: usize = 1 << 16;
 
 /// Operations, by their positions, and the tensors in memory or the roots that they read.
 #[derive(Clone, Default)]
@@ -54,6 +57,8 @@ struct Partition<'g> {
     /// For each value, the group that makes it, and the last to read it.
     maker: Vec<Option<usize>>,
     last_reader: Vec<Option<usize>>,
+    /// The latest group with each small index space.
+    latest_small: HashMap<Dims, usize>,
 }
 
 pub(super) fn run(mut graph: Graph) -> Result<Graph> {
@@ -65,6 +70,7 @@ pub(super) fn run(mut graph: Graph) -> Result<Graph> {
         groups: Vec::new(),
         maker: vec![None; values],
         last_reader: vec![None; values],
+        latest_small: HashMap::new(),
     };
     (0..graph.nodes.len()).for_each(|position| partition.place(position));
     graph.nodes = partition.calls();
@@ -72,8 +78,7 @@ pub(super) fn run(mut graph: Graph) -> Result<Graph> {
 }
 
 fn is_generated(op: &Op) -> bool {
-    matches!(op, Op::Pointwise(..) | Op::Window(_) | Op::Gather(_) | Op::PartialSums)
-        || op.is_reduction()
+    matches!(op, Op::Pointwise(..) | Op::PartialSums) || op.is_steered() || op.is_reduction()
 }
 
 impl Partition<'_> {
@@ -92,8 +97,13 @@ impl Partition<'_> {
         }
         let kept = node.kept_dims(self.graph);
         let at = self.host(node, &cone).unwrap_or_else(|| {
-            let space = if kept.is_some() { node.input(0) } else { node.result() };
-            let domain = is_generated(&node.op).then(|| self.graph.dims(space).into());
+            let domain: Option<Dims> =
+                is_generated(&node.op).then(|| self.graph.dims(node.space()).into());
+            if let Some(dims) =
+                domain.clone().filter(|_| self.graph.spec(node.space()).layout.len() <= SMALL)
+            {
+                self.latest_small.insert(dims, self.groups.len());
+            }
             self.groups.push(Group { domain, ..Group::default() });
             self.groups.len() - 1
         });
@@ -144,9 +154,11 @@ impl Partition<'_> {
         let makers = cone.leaves.iter().filter_map(|&leaf| self.maker[leaf]);
         let earliest = makers.clone().chain(after_stores).max().unwrap_or(0);
         let siblings = cone.leaves.iter().filter_map(|&leaf| self.last_reader[leaf]);
-        let candidates =
-            makers.chain(siblings).filter(|&at| at >= earliest && is_generated(&node.op));
-        candidates.filter(|&at| self.accepts(&self.groups[at], node, cone)).min()
+        let fits = |&at: &usize| {
+            at >= earliest && is_generated(&node.op) && self.accepts(&self.groups[at], node, cone)
+        };
+        let stranger = self.latest_small.get(self.graph.dims(node.space())).copied();
+        makers.chain(siblings).filter(fits).min().or_else(|| stranger.filter(fits))
     }
 
     fn accepts(&self, group: &Group, node: &Node, cone: &Cone) -> bool {
@@ -163,10 +175,11 @@ impl Partition<'_> {
             _ => is(&group.domain, result),
         };
         let tensors = group.cone.leaves.iter().chain(&cone.leaves).chain(&group.roots);
-        // Partial sums need wide slots, and a window may need single elements.
+        // A scatter stands alone. Partial sums need wide slots, and a window may need single elements.
         let mut ops = group.cone.nodes.union(&cone.nodes).map(|&at| &self.graph.nodes[at].op);
         has_its_space
-            && !(ops.clone().any(|op| *op == Op::PartialSums) && ops.any(|op| op.reads_around("x")))
+            && !ops.clone().any(|op| matches!(op, Op::Scatter { .. }))
+            && !(ops.clone().any(|op| *op == Op::PartialSums) && ops.any(|op| op.is_steered()))
             && group.cone.nodes.union(&cone.nodes).count() <= REGION_LIMITS[0]
             && tensors.collect::<HashSet<_>>().len() < REGION_LIMITS[1]
     }

@@ -45,6 +45,13 @@ pub(super) fn call<'n>(
         arguments.push(("argument", member.outer));
         list.push(id);
     }
+    for (id, member) in
+        members.iter().enumerate().filter(|(_, member)| member.storage == Storage::Output)
+    {
+        let updated = outer.values[member.outer].updates;
+        graph.values[id].updates =
+            updated.and_then(|updated| members.iter().position(|other| other.outer == updated));
+    }
     for node in nodes {
         let mut node = node.clone();
         for (_, id) in node.inputs.iter_mut().chain(&mut node.outputs) {

@@ -27,7 +27,7 @@ pub(super) fn run(mut graph: Graph) -> Graph {
         let narrows = node.op.is_product()
             && given.size() == 2
             && fates[node.result()] == Fate::CastTo(given);
-        if narrows || matches!(node.op, Op::Reshape | Op::Permute(_)) {
+        if narrows || matches!(node.op, Op::Reshape | Op::Permute(_) | Op::Slice { .. }) {
             graph.values[node.result()].spec.data_type = given;
         }
     }
@@ -44,7 +44,8 @@ fn fate_through(graph: &Graph, node: &Node, role: &str, fates: &[Fate]) -> Fate 
             _,
         )
         | Op::Reshape
-        | Op::Permute(_) => fates[result],
+        | Op::Permute(_)
+        | Op::Slice { .. } => fates[result],
         Op::Norm(_) if role == "x" => fates[result],
         _ => Fate::NeedsPrecision,
     }

@@ -1,11 +1,17 @@
 //! A whole graph as one region, for a user who vouches for cuDNN's handling of it.
 
+use crate::error::ensure;
 use crate::graph::{Region, Storage, Uses};
 use crate::{Graph, Result};
 
 /// `graph` in cuDNN's terms, where an operation writes its output itself, with the same ports.
 pub(crate) fn whole_region(graph: &Graph) -> Result<Region> {
     super::check(graph)?;
+    ensure!(
+        graph.values.iter().all(|value| value.updates.is_none()),
+        "plan",
+        "cuDNN alone cannot update an input"
+    );
     let mut graph = super::prune::run(graph.clone());
     let uses = Uses::of(&graph);
     let mut output_of = vec![None; graph.values.len()];

@@ -34,7 +34,7 @@ fn has_fitting_values(graph: &Graph, node: &Node) -> bool {
         Op::Pointwise(..) => tensors.all(|id| stretches(graph.dims(id), result)),
         Op::Reduce(_) | Op::Moments => tensors.all(|id| stretches(result, graph.dims(id))),
         Op::PartialSums => tensors.all(|id| graph.dims(id).last() == result.last()),
-        Op::Window(_) | Op::Gather(_) => tensors.all(|id| graph.dims(id).len() == result.len()),
+        op if op.is_steered() => tensors.all(|id| graph.dims(id).len() == result.len()),
         Op::Call(region) => {
             let arguments: Vec<_> = region.arguments(node).collect();
             arguments.len() == node.values().count()

@@ -52,6 +52,11 @@ impl<'a> Lease<'a> {
         Self { _guard: Some(Box::new(guard)), ..self }
     }
 
+    /// The same memory, for as long as this lease and its guard live.
+    pub(crate) fn reborrow(&self) -> Lease<'_> {
+        Lease { address: self.address, owner: self.owner, _guard: None }
+    }
+
     /// The device address of the first element, for launching your own kernels.
     #[inline]
     pub fn address(&self) -> u64 {

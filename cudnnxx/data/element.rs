@@ -111,6 +111,15 @@ pub trait Float: Element {
     type Compute: Float;
 }
 
+/// `i32`, `u32` or `i64`: a type of indices on the device.
+pub trait Index: Element {}
+
+impl Index for i32 {}
+
+impl Index for u32 {}
+
+impl Index for i64 {}
+
 macro_rules! elements {
     ($($type:ty: $name:ident, $from:expr, $to:expr;)*) => {$(
         impl sealed::Sealed for $type {}

@@ -18,6 +18,7 @@ type RawPooling = Owned<sys::cudnnPoolingStruct>;
 
 impl RawPooling {
     fn new(pooling: &Pooling) -> Result<Self> {
+        pooling.expect_classic()?;
         let size = narrow_all(OPERATION, pooling.checked_size()?)?;
         let rank = size.len();
         if rank == 1 {

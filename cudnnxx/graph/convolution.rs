@@ -17,6 +17,21 @@ impl Graph {
         self.push_convolution(conv, Direction::Forward, [x, w], y)
     }
 
+    /// The transpose of `conv`, with `w` of `[input channels, output channels / groups, size...]`.
+    ///
+    /// The result has [`Convolution::transposed_output_layout`]. The gradient of `x` is [`conv`](Self::conv)
+    /// of `dy`, and that of `w` is [`conv_backward_filter`](Self::conv_backward_filter) with `x` and `dy` swapped.
+    pub fn conv_transpose(
+        &mut self,
+        conv: &Convolution,
+        x: impl Into<Value>,
+        w: impl Into<Value>,
+    ) -> Result<Value> {
+        let [x, w] = [x.into(), w.into()];
+        let y = conv.transposed_output_layout(self.layout(x)?, self.layout(w)?)?;
+        self.push_convolution(conv, Direction::BackwardData, [x, w], y)
+    }
+
     /// The gradient of a convolution's input, which has `dims`. Also a transposed convolution.
     pub fn conv_backward_data(
         &mut self,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Graph, Op, Pointwise, Storage};
+use super::{Graph, Op, Pass, Pointwise, Storage};
 
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -67,6 +67,12 @@ impl fmt::Display for Op {
             Self::Norm(norm) | Self::NormBackward(norm) => {
                 write!(f, "{:?} {}", norm.kind, self.name())
             }
+            Self::Pad(_, Pass::Backward)
+            | Self::Take(_, Pass::Backward)
+            | Self::Rotate(_, Pass::Backward)
+            | Self::CrossEntropy(_, Pass::Backward)
+            | Self::Resize(_, Pass::Backward)
+            | Self::SampleGrid(_, Pass::Backward) => write!(f, "{} backward", self.name()),
             other => f.write_str(other.name()),
         }
     }

@@ -22,31 +22,42 @@
 mod attention;
 mod convolution;
 mod display;
+mod indexing;
+mod loss;
 mod matmul;
 mod node;
 mod norm;
 mod pointwise;
 mod ports;
 mod random;
+mod reduce;
 mod resample;
-mod shape;
+mod rotary;
+mod softmax;
 mod uses;
 mod value;
+mod views;
+mod window;
 
 use std::hash::{Hash, Hasher};
 
 pub use attention::{Attended, AttentionGradients, AttentionValues, Fp8Scales};
 pub(crate) use attention::{RAGGED_ROLES, offsets_stride, token_stride};
-pub(crate) use node::{Fold, Id, Node, Op, Region, Window, WindowAxis};
+pub use loss::Loss;
+pub use matmul::ProductGradients;
+pub(crate) use node::{Id, Node, Op, Pass, Region};
 pub use norm::{NormGradients, Normalized, Running};
 pub(crate) use pointwise::Pointwise;
+pub use resample::GridGradients;
 pub(crate) use uses::Uses;
 pub(crate) use value::{Indices, Storage, ValueInfo};
 pub use value::{
     IndicesInput, IndicesOutput, Input, LengthsInput, Output, PagesInput, Scalar, Value,
 };
+pub(crate) use window::{Fold, Sampled, Side, Sliding, Window};
 
 use crate::error::ensure;
+use crate::layout::expect_dims;
 use crate::{DataType, Error, Layout, Result, TensorSpec};
 
 /// The most values in a graph: its inputs, numbers, results and outputs.
@@ -111,6 +122,21 @@ impl Graph {
         }
     }
 
+    /// Checks that `value` is a tensor of integers that can be indices.
+    fn expect_indices(&self, operation: &'static str, value: Value) -> Result<()> {
+        let info = self.tensor(operation, value)?;
+        match info.spec.data_type {
+            DataType::I32 | DataType::U32 | DataType::I64 => Ok(()),
+            other => Err(Error::tensor(operation, &info.name, "i32, u32 or i64", other)),
+        }
+    }
+
+    /// Checks that `value` is a tensor with `dims`.
+    fn expect_dims(&self, operation: &'static str, value: Value, dims: &[usize]) -> Result<()> {
+        let info = self.tensor(operation, value)?;
+        expect_dims(operation, &info.name, &info.spec.layout, dims)
+    }
+
     fn expect_room(&self, operation: &'static str, values: usize) -> Result<()> {
         ensure!(
             self.values.len() + values <= MAX_VALUES,
@@ -128,6 +154,18 @@ impl Graph {
         self.spec(id).dims()
     }
 
+    /// For each value, the one whose memory it is in, and how many elements into that.
+    pub(crate) fn homes(&self) -> Vec<(Id, usize)> {
+        let mut homes = Vec::<(Id, usize)>::new();
+        for (id, value) in self.values.iter().enumerate() {
+            homes.push(match value.storage {
+                Storage::Within { of, offset } => (homes[of].0, homes[of].1 + offset),
+                _ => (id, 0),
+            });
+        }
+        homes
+    }
+
     /// The name of a value, or its number if the compiler made it.
     pub(crate) fn name(&self, id: Id) -> String {
         let name = &self.values[id].name;
@@ -142,6 +180,7 @@ impl Graph {
             storage,
             indices: None,
             ragged: None,
+            updates: None,
         });
         self.handles.push(value);
         value

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Graph, Pointwise, Storage};
+use super::{Graph, Pointwise, Storage, Window};
 use crate::layout::Dims;
-use crate::params::{AttentionShape, Direction, Real, Reduction};
+use crate::params::{
+    AttentionShape, CrossEntropy, Direction, Distribution, GridSampling, Padding, Real, Reduction,
+    Resize, Rotary,
+};
 use crate::{Attention, Convolution, DataType, Norm, Pooling};
 
 /// The index of a value in its graph.
@@ -19,7 +22,28 @@ pub(crate) enum Op {
     /// Over the dims that are 1 in its result.
     Reduce(Reduction),
     Reshape,
+    /// Dim `i` of the result is this dim of the input.
+    Permute(Dims),
+    /// As much as the result has, from `start` on.
+    Slice {
+        axis: usize,
+        start: usize,
+    },
     Concat(usize),
+    Pad(Padding, Pass),
+    /// A gather along this dim, whose place the dims of the indices take.
+    Take(usize, Pass),
+    /// Writes rows along this dim of an input, which its result updates.
+    WriteRows(usize),
+    /// The position of the first maximum or minimum along this dim.
+    ArgReduce(Reduction, usize),
+    Rotate(Rotary, Pass),
+    CrossEntropy(CrossEntropy, Pass),
+    Resize(Resize, Pass),
+    SampleGrid(GridSampling, Pass),
+    Draw(Distribution),
+    /// With the probability of a zero.
+    Dropout(Real),
     /// With the probability of a one.
     Random(Real),
     Pool(Pooling),
@@ -40,12 +64,12 @@ pub(crate) enum Op {
     Window(Window),
     /// The elements of `x` at an `index` for each of these dims. An index out of range gives zero.
     Gather(Dims),
-    /// Dim `i` of the result is this dim of the input.
-    Permute(Dims),
-    /// As much as the result has, from `start` on.
-    Slice {
-        axis: usize,
-        start: usize,
+    /// Writes its `updates` at an `index` for each of these dims, to a result that has the memory of
+    /// `into`. An index out of range writes nothing.
+    Scatter {
+        axes: Dims,
+        /// Whether they are added, in any order, to what is there.
+        adds: bool,
     },
     /// No work: its inputs are within its result, and fill it.
     Join,
@@ -53,6 +77,13 @@ pub(crate) enum Op {
     Call(Arc<Region>),
     /// Only in cuDNN's pattern for attention.
     PagedLoad,
+}
+
+/// An operation itself, or its gradients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Pass {
+    Forward,
+    Backward,
 }
 
 /// A part of a graph that runs as one step.
@@ -76,36 +107,6 @@ impl Region {
     }
 }
 
-/// A window that slides over the dims after the first two.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Window {
-    pub fold: Fold,
-    /// Whether each result gathers the windows that cover it, instead of the elements of its own.
-    pub transposed: bool,
-    pub axes: Vec<WindowAxis>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct WindowAxis {
-    pub size: usize,
-    pub stride: usize,
-    pub padding: usize,
-}
-
-/// What a window makes of those of its elements that are not padding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Fold {
-    Sum,
-    Mean,
-    Max,
-    /// The row-major position in the window of the first maximum, or of the last NaN.
-    ArgMax,
-    /// The sum of those whose element of `indices` is their position in the window.
-    SumOfChosen,
-    /// The sum of each times the element of `weights` at its position in the window.
-    WeightedSum,
-}
-
 impl Op {
     pub fn name(&self) -> &'static str {
         match self {
@@ -115,6 +116,17 @@ impl Op {
             Self::Reduce(_) => "reduction",
             Self::Reshape => "reshape",
             Self::Concat(_) => "concatenation",
+            Self::Pad(..) => "padding",
+            Self::Take(..) => "gather",
+            Self::WriteRows(_) => "writing rows",
+            Self::ArgReduce(..) => "position of an extreme",
+            Self::Rotate(..) => "rotary embedding",
+            Self::CrossEntropy(..) => "cross-entropy",
+            Self::Resize(..) => "resizing",
+            Self::SampleGrid(..) => "grid sampling",
+            Self::Draw(_) => "random",
+            Self::Dropout(_) => "dropout",
+            Self::Scatter { .. } => "scatter",
             Self::Random(_) => "random",
             Self::Pool(_) => "pooling",
             Self::PoolBackward(_) => "pooling backward",
@@ -161,10 +173,14 @@ impl Op {
         matches!(self, Self::Reduce(_) | Self::Moments)
     }
 
-    /// Whether it reads its input in `role` at other positions than its result's.
+    /// Whether it reads or writes a tensor at coordinates that it computes.
+    pub fn is_steered(&self) -> bool {
+        matches!(self, Self::Window(_) | Self::Gather(_) | Self::Scatter { .. })
+    }
+
+    /// Whether it uses its input in `role` at such coordinates.
     pub fn reads_around(&self, role: &str) -> bool {
-        matches!(self, Self::Window(_) | Self::Gather(_))
-            && matches!(role, "x" | "indices" | "weights")
+        self.is_steered() && matches!(role, "x" | "indices" | "weights" | "into")
     }
 }
 
@@ -194,6 +210,13 @@ impl Node {
     /// Its first output.
     pub fn result(&self) -> Id {
         self.outputs[0].1
+    }
+
+    /// A value with the dims that a generated kernel goes through for it.
+    pub fn space(&self) -> Id {
+        let is_input =
+            self.op.is_reduction() || matches!(self.op, Op::PartialSums | Op::Scatter { .. });
+        if is_input { self.input(0) } else { self.result() }
     }
 
     /// The dims of its input, with ones for those that a kernel's threads must go through together.

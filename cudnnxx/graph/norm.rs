@@ -43,12 +43,12 @@ type Inputs = Vec<(&'static str, Value)>;
 
 impl Graph {
     /// Normalizes `x` by its own statistics. `scale` and `bias` have the dims of
-    /// [`Norm::parameter_layout`].
+    /// [`Norm::parameter_layout`], and either may be `None`.
     pub fn norm(
         &mut self,
         norm: &Norm,
         x: impl Into<Value>,
-        scale: impl Into<Value>,
+        scale: impl Into<Option<Value>>,
         bias: Option<Value>,
     ) -> Result<Normalized> {
         let (inputs, [y, statistic]) = self.norm_inputs(norm, x.into(), scale.into(), bias)?;
@@ -78,19 +78,19 @@ impl Graph {
         self.norm_and_update(
             norm,
             x.into(),
-            scale.into(),
+            Some(scale.into()),
             Some(bias.into()),
             running,
             momentum.into(),
         )
     }
 
-    /// [`batch_norm_training`](Self::batch_norm_training), perhaps with no bias.
+    /// [`batch_norm_training`](Self::batch_norm_training), perhaps with no scale or bias.
     pub(crate) fn norm_and_update(
         &mut self,
         norm: &Norm,
         x: Value,
-        scale: Value,
+        scale: Option<Value>,
         bias: Option<Value>,
         running: Running,
         momentum: Value,
@@ -104,7 +104,7 @@ impl Graph {
         );
         let previous =
             [("running mean", Some(running.mean)), ("running variance", Some(running.variance))];
-        self.gather(&mut inputs, &statistic.layout, &previous)?;
+        self.collect(&mut inputs, &statistic.layout, &previous)?;
         let info = self.info(OPERATION, momentum)?;
         let fits = info.is_by_value() && info.spec.data_type == statistic.data_type;
         ensure!(
@@ -130,15 +130,15 @@ impl Graph {
         (scale, bias): (impl Into<Value>, impl Into<Value>),
         running: Running,
     ) -> Result<Value> {
-        self.norm_by(norm, x.into(), scale.into(), Some(bias.into()), running)
+        self.norm_by(norm, x.into(), Some(scale.into()), Some(bias.into()), running)
     }
 
-    /// [`batch_norm_inference`](Self::batch_norm_inference), perhaps with no bias.
+    /// [`batch_norm_inference`](Self::batch_norm_inference), perhaps with no scale or bias.
     pub(crate) fn norm_by(
         &mut self,
         norm: &Norm,
         x: Value,
-        scale: Value,
+        scale: Option<Value>,
         bias: Option<Value>,
         running: Running,
     ) -> Result<Value> {
@@ -146,7 +146,7 @@ impl Graph {
         let (mut inputs, [y, statistic]) = self.norm_inputs(norm, x, scale, bias)?;
         let given =
             [("given mean", Some(running.mean)), ("given variance", Some(running.variance))];
-        self.gather(&mut inputs, &statistic.layout, &given)?;
+        self.collect(&mut inputs, &statistic.layout, &given)?;
         self.push_node(Op::Norm(*norm), &inputs, [("y", y)]).map(|[y]| y)
     }
 
@@ -155,7 +155,7 @@ impl Graph {
         &mut self,
         norm: &Norm,
         x: impl Into<Value>,
-        scale: impl Into<Value>,
+        scale: impl Into<Option<Value>>,
         (mean, inv_std): (Option<Value>, impl Into<Value>),
         dy: impl Into<Value>,
     ) -> Result<NormGradients> {
@@ -166,16 +166,43 @@ impl Graph {
         );
         let scale = scale.into();
         let (mut inputs, [dx, statistic]) = self.norm_inputs(norm, x.into(), scale, None)?;
-        self.gather(
+        self.collect(
             &mut inputs,
             &statistic.layout,
             &[("mean", mean), ("inv_std", Some(inv_std.into()))],
         )?;
-        self.gather(&mut inputs, &dx.layout, &[("dy", Some(dy.into()))])?;
-        let parameter = TensorSpec::of(self.data_type(scale)?, norm.parameter_layout(&dx.layout)?);
+        self.collect(&mut inputs, &dx.layout, &[("dy", Some(dy.into()))])?;
+        let parameter = TensorSpec::of(
+            scale.map_or(Ok(dx.data_type), |scale| self.data_type(scale))?,
+            norm.parameter_layout(&dx.layout)?,
+        );
         let outputs = [("dx", dx), ("dscale", parameter), ("dbias", parameter)];
         let [dx, dscale, dbias] = self.push_node(Op::NormBackward(*norm), &inputs, outputs)?;
         Ok(NormGradients { dx, dscale, dbias })
+    }
+
+    /// The result of [`norm`](Self::norm) again, from the statistics that it gave. With it, the backward
+    /// pass of an activation after a norm needs no stored input.
+    pub fn norm_again(
+        &mut self,
+        norm: &Norm,
+        x: impl Into<Value>,
+        scale: impl Into<Option<Value>>,
+        bias: Option<Value>,
+        (mean, inv_std): (Option<Value>, impl Into<Value>),
+    ) -> Result<Value> {
+        ensure!(
+            mean.is_some() == norm.has_mean(),
+            OPERATION,
+            "every norm but RMS norm needs its mean"
+        );
+        let (mut inputs, [y, statistic]) = self.norm_inputs(norm, x.into(), scale.into(), bias)?;
+        self.collect(
+            &mut inputs,
+            &statistic.layout,
+            &[("given mean", mean), ("given inv_std", Some(inv_std.into()))],
+        )?;
+        self.push_node(Op::Norm(*norm), &inputs, [("y", y)]).map(|[y]| y)
     }
 
     /// The checked inputs, and the specs of a result like `x` and of a statistic.
@@ -183,22 +210,22 @@ impl Graph {
         &self,
         norm: &Norm,
         x: Value,
-        scale: Value,
+        scale: Option<Value>,
         bias: Option<Value>,
     ) -> Result<(Inputs, [TensorSpec; 2])> {
         let spec = self.tensor(OPERATION, x)?.spec;
         let mut inputs = vec![("x", x)];
-        self.gather(
+        self.collect(
             &mut inputs,
             &norm.parameter_layout(&spec.layout)?,
-            &[("scale", Some(scale)), ("bias", bias)],
+            &[("scale", scale), ("bias", bias)],
         )?;
         let layouts = [spec.layout.like(spec.dims())?, norm.statistics_layout(&spec.layout)?];
         Ok((inputs, layouts.map(|layout| TensorSpec::of(spec.data_type.computed(), layout))))
     }
 
     /// Adds those of `values` that are given, which must have the dims of `like`.
-    fn gather(
+    fn collect(
         &self,
         inputs: &mut Inputs,
         like: &Layout,

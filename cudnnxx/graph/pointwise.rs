@@ -2,8 +2,8 @@
 
 use super::{Graph, Op, Value};
 use crate::error::ensure;
-use crate::layout::{Dims, broadcast_dims};
-use crate::params::{BinaryOp, Comparison, UnaryOp};
+use crate::layout::{Dims, broadcast_dims, stretches};
+use crate::params::{BinaryOp, Comparison, Reduction, UnaryOp};
 use crate::{Activation, DataType, Element, Error, Result, TensorSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,8 +19,10 @@ pub(crate) enum Pointwise {
     Index(usize),
     /// The power of two that is nearest to an `f32` on the side of zero.
     Binade,
-    /// A number from 0 to below 1, which a seed, an offset and a position decide.
-    Uniform,
+    /// Each element's row-major position in the result. It has no inputs.
+    Position,
+    /// 32 bits, which a seed, a counter and a position decide.
+    RandomBits,
     Activation(Activation),
     ActivationBackward(Activation),
 }
@@ -86,7 +88,7 @@ impl Graph {
         self.push_pointwise(Pointwise::Not, &[("x", x.into())], Some(DataType::Bool))
     }
 
-    /// `a` where `condition` is true, and otherwise `b`.
+    /// `a` where `condition` is true, and otherwise `b`. Two of one wide integer type keep that type.
     pub fn select(
         &mut self,
         condition: impl Into<Value>,
@@ -138,6 +140,33 @@ impl Graph {
         self.push_pointwise(Pointwise::Activation(activation), &[("x", x.into())], None)
     }
 
+    /// The gradients of `x` and of `slope` in [`BinaryOp::Prelu`], from that of its result. `slope` is broadcast to `x`.
+    pub fn prelu_backward(
+        &mut self,
+        x: impl Into<Value>,
+        slope: impl Into<Value>,
+        dy: impl Into<Value>,
+    ) -> Result<(Value, Value)> {
+        let [x, slope, dy] = [x.into(), slope.into(), dy.into()];
+        let layout = self.tensor("prelu backward", x)?.spec.layout;
+        self.expect_dims("prelu backward", dy, layout.dims())?;
+        let slopes = self.tensor("prelu backward", slope)?.spec.layout;
+        ensure!(
+            stretches(slopes.dims(), layout.dims()),
+            "prelu backward",
+            "slopes of {:?} do not stretch to {:?}",
+            slopes.dims(),
+            layout.dims()
+        );
+        let zero = self.constant(0f32);
+        let is_positive = self.compare(Comparison::Greater, x, zero)?;
+        let leaked = self.mul(dy, slope)?;
+        let dx = self.select(is_positive, dy, leaked)?;
+        let products = self.mul(dy, x)?;
+        let terms = self.select(is_positive, zero, products)?;
+        Ok((dx, self.reduce_to(Reduction::Sum, terms, slopes.dims())?))
+    }
+
     /// `max(x, 0)`.
     pub fn relu(&mut self, x: impl Into<Value>) -> Result<Value> {
         self.activation(Activation::Relu, x)
@@ -187,8 +216,11 @@ impl Graph {
             })?;
         }
         let double = infos.iter().any(|info| info.spec.data_type == DataType::F64);
+        // `f32` does not hold every wide integer.
+        let is_exact_choice = matches!(infos[..], [a, b, _] if a.spec.data_type == b.spec.data_type && a.spec.data_type.is_integer() && a.spec.data_type.size() > 1);
         let compute = match op {
             Pointwise::Not | Pointwise::Compare(Comparison::And | Comparison::Or) => DataType::Bool,
+            Pointwise::Select if is_exact_choice => infos[0].spec.data_type,
             _ if double => DataType::F64,
             _ => DataType::F32,
         };

@@ -2,7 +2,9 @@
 
 use std::marker::PhantomData;
 
-use super::{Graph, Indices, Input, LengthsInput, Output, PagesInput, Scalar, Storage, Value};
+use super::{
+    Graph, Indices, Input, LengthsInput, Output, PagesInput, Scalar, Storage, Value, ValueInfo,
+};
 use crate::data::element::HostScalar;
 use crate::layout::expect_dims;
 use crate::params::{LengthsSpec, PagesSpec};
@@ -98,6 +100,62 @@ impl Graph {
         expect_type::<T>("output", name, &spec)?;
         expect_dims("output", name, &spec.layout, self.tensor("output", value)?.spec.dims())?;
         Ok(Output(self.push_output(name, value, spec)?, PhantomData))
+    }
+
+    /// Declares an output that overwrites `input` with `value`, as an optimizer does with its state.
+    ///
+    /// A launch binds the output alone. Operations that read `input` see what it held before the launch.
+    /// Elementwise work updates it in place, and anything else goes through the workspace if it must.
+    ///
+    /// ```
+    /// # use cudnnxx::{Graph, Layout, TensorSpec};
+    /// let spec = TensorSpec::new::<f32>(Layout::packed([1000])?);
+    /// let mut g = Graph::new();
+    /// let weights = g.input_spec::<f32>("weights", spec)?;
+    /// let gradient = g.input_spec::<f32>("gradient", spec)?;
+    /// let rate = g.scalar::<f32>("rate");
+    /// let step = g.mul(gradient, rate)?;
+    /// let next = g.sub(weights, step)?;
+    /// let weights = g.update(weights, next)?;
+    /// # Ok::<(), cudnnxx::Error>(())
+    /// ```
+    ///
+    /// It fails if the dims differ, if the input's elements overlap, or if it is updated already.
+    pub fn update<T: Element>(&mut self, input: Input<T>, value: Value) -> Result<Output<T>> {
+        Ok(Output(self.push_update(input.into(), value)?, PhantomData))
+    }
+
+    pub(crate) fn push_update(&mut self, input: Value, value: Value) -> Result<Value> {
+        let info = self.info("update", input)?;
+        expect_dims(
+            "update",
+            &info.name,
+            &info.spec.layout,
+            self.tensor("update", value)?.spec.dims(),
+        )?;
+        self.overwrite(input, |g, spec| g.push_cast(value, spec))
+    }
+
+    /// Has the value that `make` adds, with the spec of `input`, take its place among the ports.
+    pub(super) fn overwrite(
+        &mut self,
+        input: Value,
+        make: impl FnOnce(&mut Self, TensorSpec) -> Result<Value>,
+    ) -> Result<Value> {
+        let ValueInfo { name, spec, .. } = self.info("update", input)?.clone();
+        expect_disjoint("update", &name, &spec.layout)?;
+        let port = self
+            .ports
+            .binary_search(&input.index)
+            .map_err(|_| Error::tensor("update", &name, "one update", "two"))?;
+        let output = make(self, spec)?;
+        let info = &mut self.values[output.index];
+        info.name = name;
+        info.storage = Storage::Output;
+        info.updates = Some(input.index);
+        self.ports.remove(port);
+        self.ports.push(output.index);
+        Ok(output)
     }
 
     /// Adds an output that gets `value`, converted and broadcast.

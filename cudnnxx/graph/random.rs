@@ -1,13 +1,96 @@
 //! Random numbers in a graph.
 
-use super::{Graph, Input, Op, Value};
+use super::{Graph, Input, Op, Pointwise, Value};
 use crate::error::ensure;
-use crate::{DataType, Layout, Result};
+use crate::params::{BinaryOp, Distribution};
+use crate::{DataType, Error, Float, Layout, Result};
 
 impl Graph {
+    /// Random numbers of type `T`, in a tensor with `dims`.
+    ///
+    /// A key is two `i64`s, a seed and a counter. The numbers depend only on it and on each element's
+    /// row-major position, so give each draw a key of its own with [`next_key`](Self::next_key).
+    ///
+    /// ```
+    /// # use cudnnxx::{Graph, Layout, TensorSpec};
+    /// # use cudnnxx::params::Distribution;
+    /// let mut g = Graph::new();
+    /// let key = g.input_spec::<i64>("key", TensorSpec::new::<i64>(Layout::packed([2])?))?;
+    /// let noise = g.random::<f32>(&Distribution::normal(0.0, 1.0), [8, 64], key)?;
+    /// let noise = g.output::<f32>("noise", noise)?;
+    /// let next = g.next_key(key)?;
+    /// let key = g.update(key, next)?; // Each launch draws anew.
+    /// # Ok::<(), cudnnxx::Error>(())
+    /// ```
+    #[doc(alias = "rand", alias = "randn")]
+    pub fn random<T: Float>(
+        &mut self,
+        distribution: &Distribution,
+        dims: impl AsRef<[usize]>,
+        key: impl Into<Value>,
+    ) -> Result<Value> {
+        self.push_draw(distribution, T::DATA_TYPE, Layout::packed(dims)?, key.into())
+    }
+
+    pub(crate) fn push_draw(
+        &mut self,
+        distribution: &Distribution,
+        data_type: DataType,
+        layout: Layout,
+        key: Value,
+    ) -> Result<Value> {
+        distribution.check("random")?;
+        self.expect_key("random", key)?;
+        self.push_op(Op::Draw(*distribution), &[("key", key)], data_type, layout)
+    }
+
+    /// Makes each element of `x` zero with `probability`, and divides the rest by `1 - probability`.
+    ///
+    /// `key` is as for [`random`](Self::random). The gradient is the same call on `dy`, with the same key.
+    pub fn dropout(
+        &mut self,
+        probability: f64,
+        x: impl Into<Value>,
+        key: impl Into<Value>,
+    ) -> Result<Value> {
+        let [x, key] = [x.into(), key.into()];
+        Distribution::bernoulli(probability).check("dropout")?;
+        self.expect_key("dropout", key)?;
+        let spec = self.tensor("dropout", x)?.spec;
+        self.push_op(
+            Op::Dropout(probability.into()),
+            &[("x", x), ("key", key)],
+            spec.data_type.computed(),
+            spec.layout.like(spec.dims())?,
+        )
+    }
+
+    /// `key`, with one more on its counter.
+    pub fn next_key(&mut self, key: impl Into<Value>) -> Result<Value> {
+        let key = key.into();
+        self.expect_key("next key", key)?;
+        let inputs = [("x", key), ("b", self.positions(key, 0)?)];
+        self.push_op(
+            Op::Pointwise(Pointwise::Binary(BinaryOp::Add), DataType::I64),
+            &inputs,
+            DataType::I64,
+            Layout::packed([2])?,
+        )
+    }
+
+    fn expect_key(&self, operation: &'static str, key: Value) -> Result<()> {
+        self.expect_dims(operation, key, &[2])?;
+        match self.data_type(key)? {
+            DataType::I64 => Ok(()),
+            other => {
+                Err(Error::tensor(operation, &self.values[key.index].name, DataType::I64, other))
+            }
+        }
+    }
+
     /// Random `f32`s: 1 with `probability`, and otherwise 0. `seed` and `offset` have one element
     /// each, and decide the numbers.
-    #[doc(alias = "rng", alias = "random")]
+    #[doc(alias = "rng")]
     pub fn bernoulli(
         &mut self,
         probability: f64,

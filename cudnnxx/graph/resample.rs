@@ -1,12 +1,21 @@
-//! Pooling and upsampling in a graph.
+//! Pooling, resizing and grid sampling in a graph.
 
-use super::{Graph, Indices, IndicesInput, IndicesOutput, Op, Value};
+use super::{Graph, Indices, IndicesInput, IndicesOutput, Op, Pass, Value};
 use crate::error::ensure;
 use crate::layout::expect_dims;
-use crate::params::PoolSpec;
+use crate::params::{GridSampling, PoolSpec, Resize};
 use crate::{DataType, Error, Layout, Pooling, Result, TensorSpec};
 
 const BACKWARD: &str = "pooling backward";
+
+/// The results of grid sampling's backward pass. One that is not read is not computed.
+#[derive(Clone, Copy, Debug)]
+pub struct GridGradients {
+    /// The gradient of the image.
+    pub dx: Value,
+    /// The gradient of the grid.
+    pub dgrid: Value,
+}
 
 impl Graph {
     /// Pools `x`.
@@ -65,14 +74,56 @@ impl Graph {
         Ok((dx, IndicesInput(indices)))
     }
 
-    /// The gradient of `x` for any pooling. Max pooling finds its maxima again.
-    pub(crate) fn pool_backward(
+    /// Max pooling that also gives where each maximum is: its row-major position among the spatial dims,
+    /// as PyTorch counts it. That is an `i64`, which an output may narrow.
+    #[doc(alias = "return_indices")]
+    pub fn max_pool_with_positions(
         &mut self,
         pooling: &Pooling,
-        x: Value,
-        dy: Value,
+        x: impl Into<Value>,
+    ) -> Result<(Value, Value)> {
+        ensure!(!pooling.averages(), "pooling", "only max pooling has positions");
+        let x = x.into();
+        let spec = self.tensor("pooling", x)?.spec;
+        let y = pooling.output_layout(&spec.layout)?;
+        let outputs = [
+            ("result", TensorSpec::of(spec.data_type, y)),
+            ("positions", TensorSpec::of(DataType::I64, y)),
+        ];
+        self.push_node(Op::Pool(*pooling), &[("x", x)], outputs).map(Into::into)
+    }
+
+    /// The gradient of the input, which has `dims`, of [`max_pool_with_positions`](Self::max_pool_with_positions).
+    /// A position that is not in its window adds nothing.
+    pub fn max_pool_backward_at(
+        &mut self,
+        pooling: &Pooling,
+        positions: impl Into<Value>,
+        dy: impl Into<Value>,
+        dims: impl AsRef<[usize]>,
     ) -> Result<Value> {
-        let layout = *self.layout(x)?;
+        ensure!(!pooling.averages(), BACKWARD, "only max pooling has positions");
+        let [positions, dy] = [positions.into(), dy.into()];
+        let dx = self.pooled_gradient(pooling, dy, dims.as_ref())?;
+        self.expect_indices(BACKWARD, positions)?;
+        self.expect_dims(BACKWARD, positions, self.layout(dy)?.dims())?;
+        self.push_op(
+            Op::PoolBackward(*pooling),
+            &[("dy", dy), ("positions", positions)],
+            dx.data_type,
+            dx.layout,
+        )
+    }
+
+    /// The gradient of the input `x` of any pooling, from that of its result. Max pooling finds its maxima again.
+    pub fn pool_backward(
+        &mut self,
+        pooling: &Pooling,
+        x: impl Into<Value>,
+        dy: impl Into<Value>,
+    ) -> Result<Value> {
+        let [x, dy] = [x.into(), dy.into()];
+        let layout = self.tensor(BACKWARD, x)?.spec.layout;
         let dx = self.pooled_gradient(pooling, dy, layout.dims())?;
         self.push_op(Op::PoolBackward(*pooling), &[("dy", dy), ("x", x)], dx.data_type, dx.layout)
     }
@@ -95,6 +146,87 @@ impl Graph {
         let dx = Layout::new(dims, info.spec.layout.format())?;
         expect_dims(BACKWARD, &info.name, &info.spec.layout, pooling.output_layout(&dx)?.dims())?;
         Ok(TensorSpec::of(info.spec.data_type, dx))
+    }
+
+    /// Resizes the spatial dims of `x`. The result has [`Resize::output_layout`].
+    #[doc(alias = "interpolate")]
+    pub fn resize(&mut self, resize: &Resize, x: impl Into<Value>) -> Result<Value> {
+        let x = x.into();
+        let spec = self.tensor("resizing", x)?.spec;
+        let data_type = if resize.interpolation.taps() == 1 {
+            spec.data_type
+        } else {
+            spec.data_type.computed()
+        };
+        self.push_op(
+            Op::Resize(*resize, Pass::Forward),
+            &[("x", x)],
+            data_type,
+            resize.output_layout(&spec.layout)?,
+        )
+    }
+
+    /// The gradient of the input, which has `dims`, of [`resize`](Self::resize).
+    pub fn resize_backward(
+        &mut self,
+        resize: &Resize,
+        dy: impl Into<Value>,
+        dims: impl AsRef<[usize]>,
+    ) -> Result<Value> {
+        let dy = dy.into();
+        let dx = Layout::new(dims, self.layout(dy)?.format())?;
+        self.expect_dims("resizing", dy, resize.output_layout(&dx)?.dims())?;
+        let data_type = self.data_type(dy)?;
+        self.push_op(Op::Resize(*resize, Pass::Backward), &[("dy", dy)], data_type.computed(), dx)
+    }
+
+    /// Reads `x` at the points of `grid`. The result has [`GridSampling::output_layout`].
+    pub fn sample_grid(
+        &mut self,
+        sampling: &GridSampling,
+        x: impl Into<Value>,
+        grid: impl Into<Value>,
+    ) -> Result<Value> {
+        let [x, grid] = [x.into(), grid.into()];
+        let spec = self.tensor("grid sampling", x)?.spec;
+        let y = sampling.output_layout(&spec.layout, self.layout(grid)?)?;
+        self.push_op(
+            Op::SampleGrid(*sampling, Pass::Forward),
+            &[("x", x), ("grid", grid)],
+            spec.data_type.computed(),
+            y,
+        )
+    }
+
+    /// The gradients of [`sample_grid`](Self::sample_grid), from that of its result. Those of a pixel
+    /// are added in any order, unless the options are [deterministic](crate::Options::deterministic).
+    pub fn sample_grid_backward(
+        &mut self,
+        sampling: &GridSampling,
+        x: impl Into<Value>,
+        grid: impl Into<Value>,
+        dy: impl Into<Value>,
+    ) -> Result<GridGradients> {
+        let [x, grid, dy] = [x.into(), grid.into(), dy.into()];
+        let spec = self.tensor("grid sampling", x)?.spec;
+        let points = *self.layout(grid)?;
+        self.expect_dims(
+            "grid sampling",
+            dy,
+            sampling.output_layout(&spec.layout, &points)?.dims(),
+        )?;
+        let outputs = [
+            ("dx", Layout::new(spec.dims(), spec.layout.format())?),
+            ("dgrid", Layout::packed(points.dims())?),
+        ];
+        let outputs =
+            outputs.map(|(role, layout)| (role, TensorSpec::of(spec.data_type.computed(), layout)));
+        let [dx, dgrid] = self.push_node(
+            Op::SampleGrid(*sampling, Pass::Backward),
+            &[("x", x), ("grid", grid), ("dy", dy)],
+            outputs,
+        )?;
+        Ok(GridGradients { dx, dgrid })
     }
 
     /// Doubles the height and the width: even pixels are copies, and odd ones are the mean of their

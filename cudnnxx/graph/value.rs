@@ -34,6 +34,12 @@ macro_rules! typed_handles {
                 handle.0
             }
         }
+
+        impl<T> From<$name<T>> for Option<Value> {
+            fn from(handle: $name<T>) -> Self {
+                Some(handle.0)
+            }
+        }
     )*};
 }
 
@@ -110,6 +116,8 @@ pub(crate) struct ValueInfo {
     pub indices: Option<Indices>,
     /// The index of its offsets, if it is ragged.
     pub ragged: Option<usize>,
+    /// The value whose memory it takes over. An input that an output updates is no port of its own.
+    pub updates: Option<usize>,
 }
 
 impl ValueInfo {

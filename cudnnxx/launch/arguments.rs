@@ -19,6 +19,10 @@ pub(crate) struct Arguments<'a> {
     names: SmallVec<[&'static str; INLINE_OPERANDS]>,
     operands: SmallVec<[Operand<'a>; INLINE_OPERANDS]>,
     scalars: SmallVec<[HostScalar; 4]>,
+    /// Whether an output may be a [`Destination`](crate::Destination).
+    pub redirects: bool,
+    /// A bit for each operand that results are added to.
+    pub accumulating: u64,
 }
 
 impl Handle {
@@ -30,6 +34,8 @@ impl Handle {
             names: SmallVec::new(),
             operands: SmallVec::new(),
             scalars: SmallVec::new(),
+            redirects: false,
+            accumulating: 0,
         }
     }
 }
@@ -57,6 +63,20 @@ impl<'a> Arguments<'a> {
 
     #[inline]
     pub fn output<T: Element>(
+        &mut self,
+        name: &'static str,
+        tensor: &'a mut dyn AsTensorMut<T>,
+    ) -> Result<&mut Self> {
+        let Some(accumulates) = tensor.accumulates().filter(|_| self.redirects) else {
+            return self.state(name, tensor);
+        };
+        self.accumulating |= u64::from(accumulates) << self.operands.len();
+        self.lent(name, |lend, name| lend.redirected(name, tensor.redirect(lend.stream)))
+    }
+
+    /// An output that must be a plain tensor, as one that is also read must.
+    #[inline]
+    pub fn state<T: Element>(
         &mut self,
         name: &'static str,
         tensor: &'a mut dyn AsTensorMut<T>,
@@ -121,10 +141,11 @@ impl<'a> Arguments<'a> {
     ) -> Result<()> {
         // A recipe that captures nothing sees only what is in the key, so the key misses nothing.
         const { assert!(size_of::<R>() == 0) };
-        let kernel = cache.get(TypeId::of::<R>(), key, &self.operands, || {
-            foreign_capture::refuse(self.handle.stream(), self.operation)?;
-            build()
-        })?;
+        let kernel =
+            cache.get((TypeId::of::<R>(), self.accumulating), key, &self.operands, || {
+                foreign_capture::refuse(self.handle.stream(), self.operation)?;
+                build()
+            })?;
         self.launch(&kernel)
     }
 

@@ -24,8 +24,11 @@ impl<K: Clone + Eq + Hash + Send + Sync + 'static> Key for K {}
 /// Entries by the hash of their key. Two keys of one hash replace each other.
 pub(crate) struct KernelCache(Mutex<LruCache<u64, Entry, FixedState>>);
 
+/// The function that builds a kernel, and a bit for each operand that it adds to.
+type Recipe = (TypeId, u64);
+
 struct Entry {
-    recipe: TypeId,
+    recipe: Recipe,
     key: Box<dyn Any + Send + Sync>,
     operands: Vec<(Box<str>, TensorSpec)>,
     kernel: Result<Arc<Kernel>>,
@@ -46,7 +49,7 @@ impl KernelCache {
     #[inline]
     pub fn get<P: Key, C: Key>(
         &self,
-        recipe: TypeId,
+        recipe: Recipe,
         (parameters, context): (&P, &C),
         operands: &[Operand<'_>],
         build: impl FnOnce() -> Result<Arc<Kernel>>,

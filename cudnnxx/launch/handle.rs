@@ -271,18 +271,16 @@ fn expect_apart(operation: &'static str, operands: &[Operand<'_>]) -> Result<()>
 fn clash_among_many<'o, 'a>(operands: &'o [Operand<'a>]) -> Option<[&'o Operand<'a>; 2]> {
     let mut sorted: Vec<_> = operands.iter().filter(|operand| !operand.layout.is_empty()).collect();
     sorted.sort_unstable_by_key(|operand| operand.pointer());
-    // Of the inputs and of the outputs so far, the one that ends last.
-    let mut furthest: [Option<&Operand<'_>>; 2] = [None; 2];
+    // The inputs and the outputs so far that may reach a later tensor.
+    let mut open: [Vec<&Operand<'_>>; 2] = Default::default();
     for operand in sorted {
-        for earlier in furthest.into_iter().flatten().filter(|earlier| earlier.overlaps(operand)) {
-            if earlier.writes || operand.writes {
+        for earlier in &mut open[usize::from(!operand.writes)..] {
+            earlier.retain(|earlier| earlier.end() > operand.pointer() as u64);
+            if let Some(earlier) = earlier.iter().find(|earlier| earlier.overlaps(operand)) {
                 return Some(if operand.writes { [operand, earlier] } else { [earlier, operand] });
             }
         }
-        let last = &mut furthest[usize::from(operand.writes)];
-        if last.is_none_or(|last| last.end() < operand.end()) {
-            *last = Some(operand);
-        }
+        open[usize::from(operand.writes)].push(operand);
     }
     None
 }

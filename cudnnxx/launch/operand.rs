@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use crate::cuda::capture::Touch;
 use crate::cuda::{DeviceBuffer, Lease, Memory, Stream};
 use crate::data::spec::alignment_of;
+use crate::tensor::sealed::Redirected;
 use crate::tensor::{expect_disjoint, expect_room};
 use crate::{AsTensor, AsTensorMut, DataType, Element, Error, Layout, Result, Tensor, TensorSpec};
 
@@ -84,6 +85,19 @@ impl Lender<'_> {
         self.operand(name, T::DATA_TYPE, layout, offset, true, memory.lend_mut(self.stream))
     }
 
+    /// A [`Destination`](crate::Destination), in the type of its tensor.
+    #[cold]
+    pub fn redirected<'a>(
+        self,
+        name: &'a str,
+        output: Option<Redirected<'a>>,
+    ) -> Result<Operand<'a>> {
+        let Redirected { data_type, lease, offset, layout } = output
+            .ok_or_else(|| Error::tensor(self.operation, name, "a destination", "a tensor"))?;
+        expect_disjoint(self.operation, name, layout)?;
+        self.operand(name, data_type, layout, offset, true, lease)
+    }
+
     #[inline(always)]
     fn operand<'a>(
         self,
@@ -160,5 +174,32 @@ impl<'a> Operand<'a> {
     #[inline]
     pub fn overlaps(&self, other: &Self) -> bool {
         self.lease.address.max(other.lease.address) < self.end().min(other.end())
+            && !self.interleaves(other)
+    }
+
+    /// Whether the two keep to different parts of some stride, as the columns of one matrix do.
+    #[cold]
+    fn interleaves(&self, other: &Self) -> bool {
+        let steps = |operand: &Self| {
+            let Self { layout, data_type, .. } = *operand;
+            let axes = layout
+                .dims()
+                .iter()
+                .zip(layout.strides())
+                .filter(|&(&dim, &stride)| dim > 1 && stride > 0);
+            axes.map(move |(&dim, &stride)| (dim as u64 - 1, (stride * data_type.size()) as u64))
+        };
+        // How many bytes of a period it can touch, from its first on.
+        let reach = |operand: &Self, period: u64| {
+            let within = steps(operand)
+                .filter(|(_, bytes)| bytes % period != 0)
+                .map(|(count, bytes)| count * bytes);
+            within.sum::<u64>() + operand.data_type.size() as u64
+        };
+        steps(self).chain(steps(other)).any(|(_, period)| {
+            let distance =
+                (other.lease.address % period + period - self.lease.address % period) % period;
+            reach(self, period) <= distance && distance + reach(other, period) <= period
+        })
     }
 }

@@ -15,20 +15,20 @@ impl Cudnn {
         w: &dyn AsTensor<T>,
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        self.conv_fused(conv, x, w, &Epilogue::new(), y)
+        self.conv_fused(conv, x, w, None, y)
     }
 
     /// A convolution with a bias, a residual or an activation, in one kernel where cuDNN has one.
     #[inline]
-    pub fn conv_fused<T: Float>(
+    pub fn conv_fused<'e, T: Float>(
         &self,
         conv: &Convolution,
         x: &dyn AsTensor<T>,
         w: &dyn AsTensor<T>,
-        epilogue: &Epilogue<'_, T>,
+        epilogue: impl Into<Option<&'e Epilogue<'e, T>>>,
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        self.convolve(conv, Direction::Forward, [("x", x), ("w", w)], epilogue, ("y", y))
+        self.convolve(conv, Direction::Forward, [("x", x), ("w", w)], epilogue.into(), ("y", y))
     }
 
     /// The gradient of a convolution's input.
@@ -39,13 +39,7 @@ impl Cudnn {
         w: &dyn AsTensor<T>,
         dx: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        self.convolve(
-            conv,
-            Direction::BackwardData,
-            [("dy", dy), ("w", w)],
-            &Epilogue::new(),
-            ("dx", dx),
-        )
+        self.convolve(conv, Direction::BackwardData, [("dy", dy), ("w", w)], None, ("dx", dx))
     }
 
     /// The gradient of a convolution's filter.
@@ -56,28 +50,28 @@ impl Cudnn {
         dy: &dyn AsTensor<T>,
         dw: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        self.convolve(
-            conv,
-            Direction::BackwardFilter,
-            [("x", x), ("dy", dy)],
-            &Epilogue::new(),
-            ("dw", dw),
-        )
+        self.convolve(conv, Direction::BackwardFilter, [("x", x), ("dy", dy)], None, ("dw", dw))
     }
 
     /// The transpose of `conv`, with `w` of `[input channels, output channels / groups, size...]`.
     ///
     /// `y` has [`Convolution::transposed_output_layout`], or is less than a stride larger in each
     /// spatial dim, which is PyTorch's `output_padding`.
-    pub fn conv_transpose<T: Float>(
+    pub fn conv_transpose<'e, T: Float>(
         &self,
         conv: &Convolution,
         x: &dyn AsTensor<T>,
         w: &dyn AsTensor<T>,
-        epilogue: &Epilogue<'_, T>,
+        epilogue: impl Into<Option<&'e Epilogue<'e, T>>>,
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        self.convolve(conv, Direction::BackwardData, [("x", x), ("w", w)], epilogue, ("y", y))
+        self.convolve(
+            conv,
+            Direction::BackwardData,
+            [("x", x), ("w", w)],
+            epilogue.into(),
+            ("y", y),
+        )
     }
 
     /// The gradient of a transposed convolution's input.
@@ -88,13 +82,7 @@ impl Cudnn {
         w: &dyn AsTensor<T>,
         dx: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        self.convolve(
-            conv,
-            Direction::Forward,
-            [("dy", dy), ("w", w)],
-            &Epilogue::new(),
-            ("dx", dx),
-        )
+        self.convolve(conv, Direction::Forward, [("dy", dy), ("w", w)], None, ("dx", dx))
     }
 
     /// The gradient of a transposed convolution's filter.
@@ -105,13 +93,7 @@ impl Cudnn {
         dy: &dyn AsTensor<T>,
         dw: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
-        self.convolve(
-            conv,
-            Direction::BackwardFilter,
-            [("dy", dy), ("x", x)],
-            &Epilogue::new(),
-            ("dw", dw),
-        )
+        self.convolve(conv, Direction::BackwardFilter, [("dy", dy), ("x", x)], None, ("dw", dw))
     }
 
     #[inline]
@@ -120,11 +102,12 @@ impl Cudnn {
         conv: &Convolution,
         direction: Direction,
         [first, second]: [(&'static str, &dyn AsTensor<T>); 2],
-        epilogue: &Epilogue<'_, T>,
+        epilogue: Option<&Epilogue<'_, T>>,
         output: (&'static str, &mut dyn AsTensorMut<T>),
     ) -> Result<()> {
         let mut call = self.call(direction.operation());
-        let activation = epilogue.lend(
+        let activation = Epilogue::lend(
+            epilogue,
             call.input(first.0, first.1)?.input(second.0, second.1)?.output(output.0, output.1)?,
         )?;
         self.run(&call, &(*conv, direction, activation), convolve)

@@ -98,6 +98,14 @@ impl Cudnn {
         &self.shared.schedules
     }
 
+    /// Starts the arguments of a one-call operation.
+    #[inline]
+    pub(super) fn call(&self, operation: &'static str) -> Arguments<'_> {
+        let mut call = Handle::call(self, operation);
+        call.redirects = true;
+        call
+    }
+
     /// Launches the graph that `describe` builds, which is compiled if it is not cached.
     #[inline]
     pub(super) fn run<P: Key, R>(

@@ -3,7 +3,7 @@
 use super::recipe::Recipe;
 use crate::descriptor::route::Slot;
 use crate::graph::Value;
-use crate::params::{BinaryOp, UnaryOp};
+use crate::params::{BinaryOp, Comparison, UnaryOp};
 use crate::{Activation, AsTensor, AsTensorMut, Cudnn, Element, Float, Result};
 
 impl Cudnn {
@@ -59,6 +59,67 @@ impl Cudnn {
         self.run(self.call("binary").input("a", a)?.input("b", b)?.output("y", y)?, &op, binary)
     }
 
+    /// Writes 1 where the comparison of `a` and `b` holds, and otherwise 0. Both are broadcast to `y`, as NumPy does it.
+    pub fn compare<T: Element, U: Element>(
+        &self,
+        comparison: Comparison,
+        a: &dyn AsTensor<T>,
+        b: &dyn AsTensor<T>,
+        y: &mut dyn AsTensorMut<U>,
+    ) -> Result<()> {
+        self.run(
+            self.call("comparison").input("a", a)?.input("b", b)?.output("y", y)?,
+            &comparison,
+            compare,
+        )
+    }
+
+    /// Writes 1 where `x` is zero, and otherwise 0.
+    pub fn not<T: Element, U: Element>(
+        &self,
+        x: &dyn AsTensor<T>,
+        y: &mut dyn AsTensorMut<U>,
+    ) -> Result<()> {
+        self.run(self.call("not").input("x", x)?.output("y", y)?, &(), not)
+    }
+
+    /// Takes `a` where `condition` is not zero, and otherwise `b`. All three are broadcast to `y`.
+    #[doc(alias = "where", alias = "masked_fill")]
+    pub fn select<C: Element, T: Element>(
+        &self,
+        condition: &dyn AsTensor<C>,
+        a: &dyn AsTensor<T>,
+        b: &dyn AsTensor<T>,
+        y: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        let mut call = self.call("selection");
+        self.run(
+            call.input("condition", condition)?.input("a", a)?.input("b", b)?.output("y", y)?,
+            &(),
+            select,
+        )
+    }
+
+    /// The gradients of `x` and of `slope` in [`BinaryOp::Prelu`], from that of its result. `slope` is broadcast to `x`.
+    pub fn prelu_backward<T: Float>(
+        &self,
+        x: &dyn AsTensor<T>,
+        slope: &dyn AsTensor<T>,
+        dy: &dyn AsTensor<T>,
+        dx: &mut dyn AsTensorMut<T>,
+        dslope: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        let mut call = self.call("prelu backward");
+        call.input("x", x)?.input("slope", slope)?.input("dy", dy)?;
+        self.run(call.output("dx", dx)?.output("dslope", dslope)?, &(), prelu_backward)
+    }
+
+    /// Writes each element's position along `axis`.
+    #[doc(alias = "arange", alias = "iota")]
+    pub fn positions<T: Element>(&self, axis: usize, y: &mut dyn AsTensorMut<T>) -> Result<()> {
+        self.run(self.call("positions").output("y", y)?, &axis, positions)
+    }
+
     /// Copies `x` to another layout, another type, or both, broadcasting it as NumPy does.
     ///
     /// Floats round to the nearest. FP8 and integers saturate, and integers truncate.
@@ -112,6 +173,47 @@ fn binary(r: &mut Recipe<'_>, &op: &BinaryOp) -> Result<()> {
     let a = stretched(r, "a", y)?;
     let b = stretched(r, "b", y)?;
     let result = r.binary(op, a, b)?;
+    r.write(result, y)
+}
+
+fn compare(r: &mut Recipe<'_>, &comparison: &Comparison) -> Result<()> {
+    let [y] = r.given.operands(["y"])?;
+    let a = stretched(r, "a", y)?;
+    let b = stretched(r, "b", y)?;
+    let result = r.compare(comparison, a, b)?;
+    r.write(result, y)
+}
+
+fn not(r: &mut Recipe<'_>, (): &()) -> Result<()> {
+    let [x] = r.inputs(["x"])?;
+    let result = r.not(x)?;
+    r.give("y", result)
+}
+
+fn select(r: &mut Recipe<'_>, (): &()) -> Result<()> {
+    let [y] = r.given.operands(["y"])?;
+    let condition = stretched(r, "condition", y)?;
+    let a = stretched(r, "a", y)?;
+    let b = stretched(r, "b", y)?;
+    let result = r.select(condition, a, b)?;
+    r.write(result, y)
+}
+
+fn prelu_backward(r: &mut Recipe<'_>, (): &()) -> Result<()> {
+    let [x, slope, dslope] = r.given.operands(["x", "slope", "dslope"])?;
+    dslope.expect_dims(slope.dims())?;
+    let slope = r.read(slope.with_rank(x.rank())?);
+    let [x, dy] = r.inputs(["x", "dy"])?;
+    let (dx, sums) = r.prelu_backward(x, slope, dy)?;
+    r.give("dx", dx)?;
+    r.give_shaped("dslope", sums)
+}
+
+fn positions(r: &mut Recipe<'_>, &axis: &usize) -> Result<()> {
+    let [y] = r.given.operands(["y"])?;
+    let zero = r.constant(0i32);
+    let like = r.broadcast_to(zero, y.dims())?;
+    let result = r.positions(like, axis)?;
     r.write(result, y)
 }
 

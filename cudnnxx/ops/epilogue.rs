@@ -8,6 +8,8 @@ use crate::layout::Dims;
 use crate::{Activation, AsTensor, Element, Result};
 
 /// `activation(result + residual + bias)`, fused with the product where that is faster.
+///
+/// An operation that needs none takes `None`.
 #[derive(Clone, Copy)]
 #[must_use = "its methods give a new value, and leave the old one as it is"]
 pub struct Epilogue<'a, T: Element> {
@@ -27,7 +29,7 @@ impl<'a, T: Element> Epilogue<'a, T> {
         Self { bias: Some(bias), ..self }
     }
 
-    /// Adds a tensor with the dims of the output.
+    /// Adds a tensor that NumPy would broadcast to the output.
     pub fn residual(self, residual: &'a dyn AsTensor<T>) -> Self {
         Self { residual: Some(residual), ..self }
     }
@@ -39,9 +41,11 @@ impl<'a, T: Element> Epilogue<'a, T> {
 
     /// Lends the tensors, and gives the rest.
     #[inline]
-    pub(super) fn lend(&self, call: &mut Arguments<'a>) -> Result<Activation> {
-        call.optional_input("bias", self.bias)?.optional_input("residual", self.residual)?;
-        Ok(self.activation)
+    pub(super) fn lend(epilogue: Option<&Self>, call: &mut Arguments<'a>) -> Result<Activation> {
+        let Some(epilogue) = epilogue else { return Ok(Activation::Identity) };
+        call.optional_input("bias", epilogue.bias)?
+            .optional_input("residual", epilogue.residual)?;
+        Ok(epilogue.activation)
     }
 }
 
@@ -62,8 +66,7 @@ pub(super) fn finish(
     let rank = r.layout(product)?.rank();
     let mut features = Dims::from_elem(1, y.rank());
     features[axis] = y.dims()[axis];
-    let residual =
-        r.given.optional("residual").map(|slot| slot.expect_dims(y.dims()).map(|()| slot));
+    let residual = r.given.optional("residual").map(|slot| slot.stretched_to(y.dims()));
     let bias = r.given.optional("bias").map(|slot| slot.shaped_as(&features));
     let mut result = product;
     for slot in residual.into_iter().chain(bias) {

@@ -2,9 +2,8 @@
 
 use super::epilogue;
 use super::recipe::Recipe;
-use crate::descriptor::route::{Route, Slot, try_map};
-use crate::layout::Dims;
-use crate::params::product_dims;
+use crate::descriptor::route::try_map;
+use crate::graph::Value;
 use crate::{Activation, AsTensor, AsTensorMut, Cudnn, Epilogue, Float, Result};
 
 /// Where the gradients of a product go. Those that are `None` are not computed.
@@ -25,29 +24,31 @@ enum Form {
 
 impl Cudnn {
     /// `y = epilogue(x wᵀ)`, where `x` is `[..., in]`, `w` is `[out, in]` and `y` is `[..., out]`.
-    pub fn linear<T: Float>(
+    pub fn linear<'e, T: Float>(
         &self,
         x: &dyn AsTensor<T>,
         w: &dyn AsTensor<T>,
-        epilogue: &Epilogue<'_, T>,
+        epilogue: impl Into<Option<&'e Epilogue<'e, T>>>,
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
         let mut call = self.call("linear");
-        let activation = epilogue.lend(call.input("x", x)?.input("w", w)?.output("y", y)?)?;
+        let activation =
+            Epilogue::lend(epilogue.into(), call.input("x", x)?.input("w", w)?.output("y", y)?)?;
         self.run(&call, &(Form::Linear, activation), forward)
     }
 
     /// `y = epilogue(a b)`, for `[batch..., m, k]` and `[batch..., k, n]`. Batch dims are broadcast,
     /// as NumPy does it. A transposed view costs nothing.
-    pub fn matmul<T: Float>(
+    pub fn matmul<'e, T: Float>(
         &self,
         a: &dyn AsTensor<T>,
         b: &dyn AsTensor<T>,
-        epilogue: &Epilogue<'_, T>,
+        epilogue: impl Into<Option<&'e Epilogue<'e, T>>>,
         y: &mut dyn AsTensorMut<T>,
     ) -> Result<()> {
         let mut call = self.call("matmul");
-        let activation = epilogue.lend(call.input("a", a)?.input("b", b)?.output("y", y)?)?;
+        let activation =
+            Epilogue::lend(epilogue.into(), call.input("a", a)?.input("b", b)?.output("y", y)?)?;
         self.run(&call, &(Form::Matmul, activation), forward)
     }
 
@@ -89,66 +90,44 @@ impl Cudnn {
     }
 }
 
-/// The first three operands as the factors and the result of a matmul, all of one rank.
-fn matrices(route: &Route, form: Form) -> Result<[Slot; 3]> {
-    let [a, mut b, y] = [0, 1, 2].map(|position| route.slots[position]);
+/// The first two operands. Those of a matmul get one rank.
+fn factors(r: &mut Recipe<'_>, form: Form) -> Result<[Value; 2]> {
+    let slots = [0, 1].map(|position| r.given.slots[position]);
     if form == Form::Linear {
-        let &[outputs, inputs] = b.dims() else { return Err(b.mismatch("dims [out, in]")) };
-        let Some((_, batch)) = a.dims().split_last().filter(|(last, _)| **last == inputs) else {
-            return Err(a.mismatch(format_args!("a last dim of {inputs}")));
-        };
-        y.expect_dims(&batch.iter().copied().chain([outputs]).collect::<Dims>())?;
-        b = b.transpose(0, 1)?;
-    } else if let Some(vector) = [a, b].into_iter().find(|slot| slot.rank() < 2) {
+        return Ok(slots.map(|slot| r.read(slot)));
+    }
+    if let Some(vector) = slots.iter().find(|slot| slot.rank() < 2) {
         return Err(vector.mismatch("at least 2 dims"));
     }
-    let [a, b] = try_map([a, b], |slot| slot.with_rank(a.rank().max(b.rank())))?;
-    let y = if form == Form::Linear { y.with_rank(a.rank())? } else { y };
-    y.expect_dims(&product_dims((a.name, a.layout()), (b.name, b.layout()))?)?;
-    Ok([a, b, y])
+    let rank = slots[0].rank().max(slots[1].rank());
+    Ok(try_map(slots, |slot| slot.with_rank(rank))?.map(|slot| r.read(slot)))
 }
 
 fn forward(r: &mut Recipe<'_>, &(form, activation): &(Form, Activation)) -> Result<()> {
-    let [a, b, _] = matrices(r.given, form)?;
+    let [a, b] = factors(r, form)?;
+    let product = if form == Form::Linear { r.linear(a, b) } else { r.matmul(a, b) }?;
     let y = r.given.slots[2];
-    let [a, b] = [a, b].map(|slot| r.read(slot));
-    let product = r.matmul(a, b)?;
+    y.expect_dims(r.layout(product)?.dims())?;
     epilogue::finish(r, product, activation, y, y.rank() - 1)
 }
 
 fn backward(r: &mut Recipe<'_>, &form: &Form) -> Result<()> {
-    let given = r.given;
-    let slots = matrices(given, form)?;
-    let rank = slots[2].rank();
-    let rows = slots[2].dims()[..rank - 1].iter().product();
-    let [inputs, outputs] = [slots[0], slots[2]].map(|slot| slot.dims()[rank - 1]);
-    let gradient = |name, position: usize| {
-        let check = |slot: Slot| {
-            slot.expect_dims(given.slots[position].dims()).and_then(|()| slot.with_rank(rank))
-        };
-        given.optional(name).map(check).transpose()
-    };
-    let [a, b, dy] = slots.map(|slot| r.read(slot));
-    if let Some(da) = gradient("dx", 0)? {
-        let b = r.transposed(b)?;
-        let product = r.matmul(dy, b)?;
-        r.write_sum(product, da)?;
-    }
-    if let Some(mut db) = gradient("dw", 1)? {
-        let mut factors = [a, dy];
-        // With one `b` for the whole batch, the product itself can do the sum.
-        if slots[1].dims()[..rank - 2].iter().all(|&dim| dim == 1) {
-            factors = [r.reshape(a, [rows, inputs])?, r.reshape(dy, [rows, outputs])?];
-            db = db.reshape(&db.dims()[rank - 2..])?;
+    let [a, b] = factors(r, form)?;
+    let [dy] = r.inputs(["dy"])?;
+    let gradients = if form == Form::Linear {
+        r.linear_backward(a, b, dy)
+    } else {
+        r.matmul_backward(a, b, dy)
+    }?;
+    for (position, (name, gradient)) in
+        [("dx", gradients.dx), ("dw", gradients.dw)].into_iter().enumerate()
+    {
+        if let Some(slot) = r.given.optional(name) {
+            slot.expect_dims(r.given.slots[position].dims())?;
+            r.write(gradient, slot.with_rank(r.layout(gradient)?.rank())?)?;
         }
-        if form == Form::Linear {
-            factors.reverse();
-        }
-        let left = r.transposed(factors[0])?;
-        let product = r.matmul(left, factors[1])?;
-        r.write_sum(product, db)?;
     }
-    given
-        .optional("dbias")
-        .map_or(Ok(()), |dbias| r.write_sum(dy, dbias.shaped_as(&[outputs])?.with_rank(rank)?))
+    let dims = r.given.slots[2].dims();
+    let Some(dbias) = r.given.optional("dbias") else { return Ok(()) };
+    r.write_sum(dy, dbias.shaped_as(&dims[dims.len() - 1..])?.with_rank(dims.len())?)
 }

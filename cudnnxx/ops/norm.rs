@@ -1,14 +1,75 @@
 //! One-call normalization.
 
 use super::recipe::Recipe;
-use crate::descriptor::batch_norm::{BackwardSlots, ForwardSlots};
-use crate::descriptor::route::Route;
 use crate::descriptor::{Affine, NormGradients, Saved, Statistics};
 use crate::error::ensure;
-use crate::graph::Running;
-use crate::{AsTensor, AsTensorMut, Cudnn, Float, Layout, Norm, Result};
+use crate::graph::{Running, Value};
+use crate::launch::arguments::Arguments;
+use crate::{Activation, AsTensor, AsTensorMut, Cudnn, Float, Layout, Norm, Result};
 
 const OPERATION: &str = "norm";
+const BACKWARD: &str = "norm backward";
+
+/// What surrounds a norm: `y = activation(norm(x + residual))`.
+#[must_use = "its methods give a new value, and leave the old one as it is"]
+pub struct NormFusion<'a, T: Float> {
+    residual: Option<&'a dyn AsTensor<T>>,
+    sum: Option<&'a mut dyn AsTensorMut<T>>,
+    dsum: Option<&'a dyn AsTensor<T>>,
+    activation: Activation,
+}
+
+impl<'a, T: Float> NormFusion<'a, T> {
+    /// The norm alone.
+    pub fn new() -> Self {
+        Self { residual: None, sum: None, dsum: None, activation: Activation::Identity }
+    }
+
+    /// First adds a tensor that NumPy would broadcast to `x`.
+    pub fn residual(self, residual: &'a dyn AsTensor<T>) -> Self {
+        Self { residual: Some(residual), ..self }
+    }
+
+    /// Also writes `x + residual`, and normalizes it as it was rounded. Give the backward pass that as its `x`, and no residual.
+    pub fn keep_sum(self, sum: &'a mut dyn AsTensorMut<T>) -> Self {
+        Self { sum: Some(sum), ..self }
+    }
+
+    /// For the backward pass: the gradient that the kept sum has from its other readers. It is added to `dx`.
+    pub fn sum_gradient(self, dsum: &'a dyn AsTensor<T>) -> Self {
+        Self { dsum: Some(dsum), ..self }
+    }
+
+    /// Applies an activation last.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// Lends the tensors, and gives the rest.
+    #[inline]
+    fn lend(self, call: &mut Arguments<'a>) -> Result<Activation> {
+        call.optional_input("residual", self.residual)?
+            .optional_output("sum", self.sum)?
+            .optional_input("dsum", self.dsum)?;
+        Ok(self.activation)
+    }
+}
+
+impl<T: Float> Default for NormFusion<'_, T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Where the gradients of [`Cudnn::norm_fused`] go. Those that are `None` are not computed.
+pub struct FusedNormGradients<'a, T: Float, P: Float> {
+    /// The gradient of `x`, which is also that of a residual with its dims.
+    pub dx: &'a mut dyn AsTensorMut<T>,
+    /// The gradient of the scale.
+    pub dscale: Option<&'a mut dyn AsTensorMut<P>>,
+    /// The gradient of the bias.
+    pub dbias: Option<&'a mut dyn AsTensorMut<P>>,
+}
 
 impl Cudnn {
     /// Normalizes `x` by its own statistics. The scale and the bias may be of any float type.
@@ -20,10 +81,37 @@ impl Cudnn {
         statistics: Statistics<'a, T::Compute>,
         y: &'a mut dyn AsTensorMut<T>,
     ) -> Result<()> {
+        self.norm_fused(norm, x, affine, NormFusion::new(), statistics, y)
+    }
+
+    /// [`norm`](Self::norm) with a residual before it or an activation after it, which cost no pass of their own.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*};
+    /// # fn f(dnn: &Cudnn, x: &Tensor<f16>, scale: &Tensor<f16>, bias: &Tensor<f16>, y: &mut Tensor<f16>) -> Result<()> {
+    /// let silu = NormFusion::new().activation(Activation::SILU);
+    /// dnn.norm_fused(&Norm::group(32), x, Affine::new(scale, bias), silu, Statistics::none(), y)?;
+    /// # Ok(()) }
+    /// ```
+    pub fn norm_fused<'a, T: Float, P: Float>(
+        &'a self,
+        norm: &Norm,
+        x: &'a dyn AsTensor<T>,
+        affine: Affine<'a, P>,
+        fusion: NormFusion<'a, T>,
+        statistics: Statistics<'a, T::Compute>,
+        y: &'a mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        ensure!(
+            fusion.dsum.is_none(),
+            OPERATION,
+            "only the backward pass takes the sum's gradient"
+        );
         let mut call = self.call(OPERATION);
         affine.lend(call.input("x", x)?.output("y", y)?)?;
         statistics.lend(&mut call)?;
-        self.run(&call, norm, forward)
+        let activation = fusion.lend(&mut call)?;
+        self.run(&call, &(*norm, activation), forward)
     }
 
     /// Batch norm by a given `(mean, variance)`, such as the running ones.
@@ -54,63 +142,125 @@ impl Cudnn {
         dy: &'a dyn AsTensor<T>,
         gradients: NormGradients<'a, T, P>,
     ) -> Result<()> {
-        let mut call = self.call("norm backward");
-        saved.lend(call.input("x", x)?.input("scale", scale)?.input("dy", dy)?)?;
-        gradients.lend(&mut call)?;
-        self.run(&call, norm, backward)
+        let NormGradients { dx, dscale, dbias } = gradients;
+        let gradients = FusedNormGradients { dx, dscale: Some(dscale), dbias };
+        self.norm_fused_backward(
+            norm,
+            x,
+            (Affine::scale(scale), NormFusion::new()),
+            saved,
+            dy,
+            gradients,
+        )
+    }
+
+    /// The gradients of [`norm_fused`](Self::norm_fused), from the statistics that it saved. The activation's input is computed again.
+    pub fn norm_fused_backward<'a, T: Float, P: Float>(
+        &'a self,
+        norm: &Norm,
+        x: &'a dyn AsTensor<T>,
+        (affine, fusion): (Affine<'a, P>, NormFusion<'a, T>),
+        saved: Saved<'a, T::Compute>,
+        dy: &'a dyn AsTensor<T>,
+        gradients: FusedNormGradients<'a, T, P>,
+    ) -> Result<()> {
+        ensure!(fusion.sum.is_none(), BACKWARD, "only the forward pass writes the sum");
+        let mut call = self.call(BACKWARD);
+        affine.lend(call.input("x", x)?.input("dy", dy)?)?;
+        saved.lend(&mut call)?;
+        call.output("dx", gradients.dx)?
+            .optional_output("dscale", gradients.dscale)?
+            .optional_output("dbias", gradients.dbias)?;
+        let activation = fusion.lend(&mut call)?;
+        self.run(&call, &(*norm, activation), backward)
     }
 }
 
-/// The layouts of the parameters and of the statistics.
-fn layouts(route: &Route, norm: &Norm) -> Result<[Layout; 2]> {
-    let x = route.slots[0].layout();
-    Ok([norm.parameter_layout(x)?, norm.statistics_layout(x)?])
+/// What every direction reads.
+struct Given {
+    /// With the residual added.
+    x: Value,
+    scale: Option<Value>,
+    bias: Option<Value>,
+    statistics: Layout,
+}
+
+impl Given {
+    fn read(r: &mut Recipe<'_>, norm: &Norm) -> Result<Self> {
+        let [slot] = r.given.operands(["x"])?;
+        let parameters = norm.parameter_layout(slot.layout())?;
+        let mut x = r.read(slot);
+        if let Some(residual) = r.given.optional("residual") {
+            let residual = r.read(residual.stretched_to(slot.dims())?);
+            x = r.add(x, residual)?;
+        }
+        if let Some(sum) = r.given.optional("sum") {
+            sum.expect_dims(slot.dims())?;
+            x = r.write_and_read(x, sum)?;
+        }
+        Ok(Self {
+            x,
+            scale: r.shaped_input("scale", &parameters)?,
+            bias: r.shaped_input("bias", &parameters)?,
+            statistics: norm.statistics_layout(slot.layout())?,
+        })
+    }
+
+    fn running(&self, r: &mut Recipe<'_>) -> Result<Option<Running>> {
+        let mean = r.shaped_input("running mean", &self.statistics)?;
+        let variance = r.shaped_input("running variance", &self.statistics)?;
+        Ok(mean.zip(variance).map(|(mean, variance)| Running { mean, variance }))
+    }
 }
 
 fn inference(r: &mut Recipe<'_>, norm: &Norm) -> Result<()> {
-    let [parameters, statistics] = layouts(r.given, norm)?;
-    let slots = ForwardSlots::of(r.given, &parameters, &statistics)?;
-    let [x, scale] = [slots.x, slots.scale].map(|slot| r.read(slot));
-    let bias = slots.bias.map(|slot| r.read(slot));
-    let Some(running) = slots.running else { return Ok(()) };
-    let [mean, variance] = running.map(|slot| r.read(slot));
-    let y = r.norm_by(norm, x, scale, bias, Running { mean, variance })?;
-    r.write(y, slots.y)
+    let given = Given::read(r, norm)?;
+    let Some(running) = given.running(r)? else { return Ok(()) };
+    let y = r.norm_by(norm, given.x, given.scale, given.bias, running)?;
+    r.give("y", y)
 }
 
-fn forward(r: &mut Recipe<'_>, norm: &Norm) -> Result<()> {
-    let [parameters, statistics] = layouts(r.given, norm)?;
-    let slots = ForwardSlots::of(r.given, &parameters, &statistics)?;
-    ensure!(slots.mean.is_none() || norm.has_mean(), OPERATION, "RMS norm has no mean to save");
-    let [x, scale] = [slots.x, slots.scale].map(|slot| r.read(slot));
-    let bias = slots.bias.map(|slot| r.read(slot));
-    let normalized = match slots.running.filter(|_| !slots.x.is_empty()) {
-        None => r.norm(norm, x, scale, bias)?,
+fn forward(r: &mut Recipe<'_>, &(norm, activation): &(Norm, Activation)) -> Result<()> {
+    let given @ Given { x, scale, bias, .. } = Given::read(r, &norm)?;
+    ensure!(
+        r.given.optional("mean").is_none() || norm.has_mean(),
+        OPERATION,
+        "RMS norm has no mean to save"
+    );
+    let normalized = match given.running(r)? {
+        None => r.norm(&norm, x, scale, bias)?,
         Some(running) => {
-            slots.check_count()?;
-            // Each element is read before it is written, so the update can be in place.
-            let [mean, variance] = running.map(|slot| r.read(slot));
-            let momentum = r.push_scalar("momentum", running[0].data_type());
-            let (normalized, next) =
-                r.norm_and_update(norm, x, scale, bias, Running { mean, variance }, momentum)?;
-            r.write(next.mean, running[0])?;
-            r.write(next.variance, running[1])?;
+            let data_type = r.data_type(running.mean)?;
+            let momentum = r.push_scalar("momentum", data_type);
+            let (normalized, next) = r.norm_and_update(&norm, x, scale, bias, running, momentum)?;
+            r.overwrite(running.mean, next.mean)?;
+            r.overwrite(running.variance, next.variance)?;
             normalized
         }
     };
-    r.write_optional(normalized.mean, slots.mean)?;
-    r.write_optional(Some(normalized.inv_std), slots.inv_std)?;
-    r.write(normalized.y, slots.y)
+    normalized.mean.map_or(Ok(()), |mean| r.give_shaped("mean", mean))?;
+    r.give_shaped("inv_std", normalized.inv_std)?;
+    let y = r.activation(activation, normalized.y)?;
+    r.give("y", y)
 }
 
-fn backward(r: &mut Recipe<'_>, norm: &Norm) -> Result<()> {
-    let [parameters, statistics] = layouts(r.given, norm)?;
-    let slots = BackwardSlots::of(r.given, &parameters, &statistics)?;
-    let [x, scale, inv_std, dy] =
-        [slots.x, slots.scale, slots.inv_std, slots.dy].map(|slot| r.read(slot));
-    let mean = slots.mean.map(|slot| r.read(slot));
-    let gradients = r.norm_backward(norm, x, scale, (mean, inv_std), dy)?;
-    r.write(gradients.dx, slots.dx)?;
-    r.write(gradients.dscale, slots.dscale)?;
-    r.write_optional(Some(gradients.dbias), slots.dbias)
+fn backward(r: &mut Recipe<'_>, &(norm, activation): &(Norm, Activation)) -> Result<()> {
+    let Given { x, scale, bias, statistics } = Given::read(r, &norm)?;
+    let mean = r.shaped_input("mean", &statistics)?;
+    let Some(inv_std) = r.shaped_input("inv_std", &statistics)? else { return Ok(()) };
+    let [mut dy] = r.inputs(["dy"])?;
+    if activation != Activation::Identity {
+        let normalized = r.norm_again(&norm, x, scale, bias, (mean, inv_std))?;
+        dy = r.activation_backward(activation, normalized, dy)?;
+    }
+    let gradients = r.norm_backward(&norm, x, scale, (mean, inv_std), dy)?;
+    let mut dx = gradients.dx;
+    if let Some(dsum) = r.given.optional("dsum") {
+        dsum.expect_dims(r.layout(x)?.dims())?;
+        let dsum = r.read(dsum);
+        dx = r.add(dx, dsum)?;
+    }
+    r.give("dx", dx)?;
+    r.give_shaped("dscale", gradients.dscale)?;
+    r.give_shaped("dbias", gradients.dbias)
 }

@@ -1,7 +1,7 @@
 //! One-call pooling.
 
 use super::recipe::Recipe;
-use crate::{AsTensor, AsTensorMut, Cudnn, Float, Pooling, Result};
+use crate::{AsTensor, AsTensorMut, Cudnn, Float, Index, Pooling, Result};
 
 impl Cudnn {
     /// Pools `x` into `y`.
@@ -30,6 +30,39 @@ impl Cudnn {
             backward,
         )
     }
+
+    /// Max pooling that also writes where each maximum is: its row-major position among the spatial dims, as PyTorch counts it.
+    #[doc(alias = "return_indices")]
+    pub fn max_pool_with_positions<T: Float, I: Index>(
+        &self,
+        pooling: &Pooling,
+        x: &dyn AsTensor<T>,
+        y: &mut dyn AsTensorMut<T>,
+        positions: &mut dyn AsTensorMut<I>,
+    ) -> Result<()> {
+        let mut call = self.call("pooling");
+        self.run(
+            call.input("x", x)?.output("y", y)?.output("positions", positions)?,
+            pooling,
+            with_positions,
+        )
+    }
+
+    /// The gradient `dx` of [`max_pool_with_positions`](Self::max_pool_with_positions). A position that is not in its window adds nothing.
+    pub fn max_pool_backward_at<T: Float, I: Index>(
+        &self,
+        pooling: &Pooling,
+        positions: &dyn AsTensor<I>,
+        dy: &dyn AsTensor<T>,
+        dx: &mut dyn AsTensorMut<T>,
+    ) -> Result<()> {
+        let mut call = self.call("pooling backward");
+        self.run(
+            call.input("positions", positions)?.input("dy", dy)?.output("dx", dx)?,
+            pooling,
+            backward_at,
+        )
+    }
 }
 
 fn forward(r: &mut Recipe<'_>, pooling: &Pooling) -> Result<()> {
@@ -46,5 +79,19 @@ fn backward(r: &mut Recipe<'_>, pooling: &Pooling) -> Result<()> {
     dx.expect_dims(x.dims())?;
     let [x, dy] = [x, dy].map(|slot| r.read(slot));
     let gradient = r.pool_backward(pooling, x, dy)?;
+    r.write(gradient, dx)
+}
+
+fn with_positions(r: &mut Recipe<'_>, pooling: &Pooling) -> Result<()> {
+    let [x] = r.inputs(["x"])?;
+    let (y, positions) = r.max_pool_with_positions(pooling, x)?;
+    r.give("y", y)?;
+    r.give("positions", positions)
+}
+
+fn backward_at(r: &mut Recipe<'_>, pooling: &Pooling) -> Result<()> {
+    let [positions, dy] = r.inputs(["positions", "dy"])?;
+    let [dx] = r.given.operands(["dx"])?;
+    let gradient = r.max_pool_backward_at(pooling, positions, dy, dx.dims())?;
     r.write(gradient, dx)
 }

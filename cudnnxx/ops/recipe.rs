@@ -10,13 +10,15 @@ use crate::graph::{Id, Value};
 use crate::launch::arguments::Arguments;
 use crate::launch::kernel::Kernel;
 use crate::params::Reduction;
-use crate::{Cudnn, Graph, Result};
+use crate::{Cudnn, Graph, Layout, Result};
 
 pub(super) struct Recipe<'r> {
     /// Has the operation's tensors, by their names.
     pub given: &'r Route,
     graph: Graph,
     slots: HashMap<Id, Slot>,
+    /// The names of the outputs that results are added to.
+    accumulating: Vec<&'static str>,
 }
 
 impl Recipe<'_> {
@@ -29,7 +31,13 @@ impl Recipe<'_> {
         describe: &dyn Fn(&mut Recipe<'_>) -> Result<()>,
     ) -> Result<Arc<Kernel>> {
         call.route(&mut |route| {
-            let mut recipe = Recipe { given: route, graph: Graph::new(), slots: HashMap::new() };
+            let slots = route.slots.iter().take(64).enumerate();
+            let accumulating = slots
+                .filter(|(at, _)| call.accumulating >> at & 1 == 1)
+                .map(|(_, slot)| slot.name)
+                .collect();
+            let mut recipe =
+                Recipe { given: route, graph: Graph::new(), slots: HashMap::new(), accumulating };
             describe(&mut recipe)?;
             let Recipe { graph, slots, .. } = recipe;
             if !slots.values().any(|slot| slot.writable) {
@@ -56,9 +64,62 @@ impl Recipe<'_> {
 
     /// Writes `value`, converted and broadcast, to `slot`.
     pub fn write(&mut self, value: Value, slot: Slot) -> Result<()> {
+        self.write_and_read(value, slot).map(drop)
+    }
+
+    /// [`write`](Self::write), which gives what the slot then holds.
+    pub fn write_and_read(&mut self, value: Value, slot: Slot) -> Result<Value> {
+        if self.accumulating.contains(&slot.name) {
+            let before = self.read(slot);
+            let sum = self.add(value, before)?;
+            return self.overwrite(before, sum);
+        }
         let output = self.graph.push_output(slot.name, value, slot.spec)?;
         self.slots.insert(output.index, slot);
-        Ok(())
+        Ok(output)
+    }
+
+    /// Writes `value` to the slot that `input` was read from.
+    pub fn overwrite(&mut self, input: Value, value: Value) -> Result<Value> {
+        let output = self.graph.push_update(input, value)?;
+        self.takes_over(output, input);
+        Ok(output)
+    }
+
+    /// Gives `output` the slot of the input that it updates.
+    pub fn takes_over(&mut self, output: Value, input: Value) {
+        self.slots.insert(output.index, self.slots[&input.index]);
+    }
+
+    /// Reads the operands of these names.
+    pub fn inputs<const N: usize>(&mut self, names: [&str; N]) -> Result<[Value; N]> {
+        Ok(self.given.operands(names)?.map(|slot| self.read(slot)))
+    }
+
+    /// Reads the operand of this name, if there is one.
+    pub fn optional_input(&mut self, name: &str) -> Option<Value> {
+        self.given.optional(name).map(|slot| self.read(slot))
+    }
+
+    /// Reads the operand of this name, if there is one, from [any form](Slot::shaped_as) of the dims of `like`.
+    pub fn shaped_input(&mut self, name: &str, like: &Layout) -> Result<Option<Value>> {
+        self.given
+            .optional(name)
+            .map(|slot| Ok(self.read(slot.shaped_as(like.dims())?)))
+            .transpose()
+    }
+
+    /// Writes `value` to the operand of this name, if there is one. It must have the same dims.
+    pub fn give(&mut self, name: &str, value: Value) -> Result<()> {
+        let Some(slot) = self.given.optional(name) else { return Ok(()) };
+        slot.expect_dims(self.layout(value)?.dims())?;
+        self.write(value, slot)
+    }
+
+    /// Like [`give`](Self::give), for an operand in [any form](Slot::shaped_as) of those dims.
+    pub fn give_shaped(&mut self, name: &str, value: Value) -> Result<()> {
+        let Some(slot) = self.given.optional(name) else { return Ok(()) };
+        self.write(value, slot.shaped_as(self.layout(value)?.dims())?)
     }
 
     /// Writes the result, if there is both a result and a place for it.

@@ -1,8 +1,7 @@
 //! One-call softmax.
 
 use super::recipe::Recipe;
-use crate::layout::Dims;
-use crate::params::{Reduction, Softmax, UnaryOp};
+use crate::params::Softmax;
 use crate::{AsTensor, AsTensorMut, Cudnn, Float, Result};
 
 impl Cudnn {
@@ -30,42 +29,13 @@ impl Cudnn {
 }
 
 fn forward(r: &mut Recipe<'_>, softmax: &Softmax) -> Result<()> {
-    let [x, y] = r.given.operands(["x", "y"])?;
-    y.expect_dims(x.dims())?;
-    let axes: Dims = softmax.axes(x.layout())?.collect();
-    if x.is_empty() {
-        return Ok(());
-    }
-    let x = r.read(x);
-    let largest = r.reduce(Reduction::Max, x, &axes)?;
-    let shifted = r.sub(x, largest)?;
-    let powers = r.unary(UnaryOp::Exp, shifted)?;
-    let sum = r.reduce(Reduction::Sum, powers, &axes)?;
-    let result = if softmax.log {
-        let logarithm = r.unary(UnaryOp::Log, sum)?;
-        r.sub(shifted, logarithm)?
-    } else {
-        let inverse = r.unary(UnaryOp::Reciprocal, sum)?;
-        r.mul(powers, inverse)?
-    };
-    r.write(result, y)
+    let [x] = r.inputs(["x"])?;
+    let y = r.softmax(softmax, x)?;
+    r.give("y", y)
 }
 
 fn backward(r: &mut Recipe<'_>, softmax: &Softmax) -> Result<()> {
-    let [y, dy, dx] = r.given.operands(["y", "dy", "dx"])?;
-    [dx, dy].iter().try_for_each(|slot| slot.expect_dims(y.dims()))?;
-    let axes: Dims = softmax.axes(y.layout())?.collect();
-    let [y, dy] = [y, dy].map(|slot| r.read(slot));
-    let result = if softmax.log {
-        let sum = r.reduce(Reduction::Sum, dy, axes)?;
-        let probabilities = r.unary(UnaryOp::Exp, y)?;
-        let shares = r.mul(probabilities, sum)?;
-        r.sub(dy, shares)?
-    } else {
-        let terms = r.mul(dy, y)?;
-        let sum = r.reduce(Reduction::Sum, terms, axes)?;
-        let centred = r.sub(dy, sum)?;
-        r.mul(centred, y)?
-    };
-    r.write(result, dx)
+    let [y, dy] = r.inputs(["y", "dy"])?;
+    let dx = r.softmax_backward(softmax, y, dy)?;
+    r.give("dx", dx)
 }

@@ -29,6 +29,16 @@ pub enum Activation {
     GeluTanh,
     /// `ln(1 + exp(beta * x)) / beta`.
     Softplus(Real),
+    /// `min(max(x, lowest), highest)`. Its gradient passes at both bounds, as PyTorch's does.
+    Clamp(Real, Real),
+    /// `min(max(x / 6 + 1 / 2, 0), 1)`.
+    Hardsigmoid,
+    /// `x * hardsigmoid(x)`.
+    Hardswish,
+    /// `x * tanh(softplus(x))`.
+    Mish,
+    /// `1.0507...` times ELU with an alpha of `1.6732...`.
+    Selu,
 }
 
 impl Activation {

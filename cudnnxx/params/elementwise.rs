@@ -1,5 +1,8 @@
 //! Elementwise functions.
 
+use crate::layout::broadcast_dims;
+use crate::{Error, Layout, Result};
+
 /// A function of one tensor. Activations are in [`Activation`](super::Activation).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -32,6 +35,10 @@ pub enum UnaryOp {
     Ceil,
     /// Rounds down.
     Floor,
+    /// Rounds to the nearest integer, and halves to the even one.
+    Round,
+    /// -1, 0 or 1. NaN gives 0, as in PyTorch.
+    Sign,
 }
 
 /// A function of two tensors.
@@ -58,9 +65,22 @@ pub enum BinaryOp {
     AddSquare,
     /// The angle of the point `(b, a)`.
     Atan2,
+    /// `a` if it is positive, else `a * b`: a leaky ReLU whose slopes are learned.
+    Prelu,
 }
 
 impl BinaryOp {
+    /// The packed layout of a result, with the dims that NumPy would broadcast `a` and `b` to, in the order of the larger.
+    pub fn output_layout(self, a: &Layout, b: &Layout) -> Result<Layout> {
+        let rank = a.rank().max(b.rank());
+        let [a, b] = [a.with_rank(rank)?, b.with_rank(rank)?];
+        let mismatch = || {
+            Error::tensor("binary", "b", format_args!("dims that broadcast with {:?}", a.dims()), b)
+        };
+        let dims = broadcast_dims(a.dims(), b.dims()).ok_or_else(mismatch)?;
+        if a.len() >= b.len() { a.like(dims) } else { b.like(dims) }
+    }
+
     pub(crate) fn commutes(self) -> bool {
         matches!(self, Self::Add | Self::Mul | Self::Min | Self::Max)
     }

@@ -69,6 +69,11 @@ impl PoolSpec {
         ensure!(is_max, "pooling", "only max pooling has indices");
         let window =
             pooling.checked_size()?.iter().fold(1usize, |count, &size| count.saturating_mul(size));
+        ensure!(
+            !pooling.is_adaptive,
+            "pooling",
+            "adaptive pooling needs `max_pool_with_positions`"
+        );
         narrow::<i8>("pooling with indices", window)?;
         Ok(Self { pooling: *pooling, x, indices })
     }

@@ -9,6 +9,8 @@ use crate::{Error, Layout, Result};
 pub(crate) enum NormKind {
     Batch,
     Instance,
+    /// In so many groups of channels.
+    Group(usize),
     /// Over so many trailing dims.
     Layer(usize),
     Rms(usize),
@@ -39,6 +41,11 @@ impl Norm {
         Self::new(NormKind::Instance)
     }
 
+    /// Over the spatial dims and each of `groups` runs of channels. Scale and bias are per channel.
+    pub const fn group(groups: usize) -> Self {
+        Self::new(NormKind::Group(groups))
+    }
+
     /// Over the last `dims` dims, which scale and bias also have.
     pub const fn layer(dims: usize) -> Self {
         Self::new(NormKind::Layer(dims))
@@ -55,13 +62,15 @@ impl Norm {
     }
 
     /// The packed layout of the mean and of the inverse standard deviation: that of `x`, with 1
-    /// for each dim that is normalized over.
+    /// for each dim that is normalized over. Group norm has its groups in place of the channels.
     pub fn statistics_layout(&self, x: &Layout) -> Result<Layout> {
         let first = self.checked_first_dim(x)?;
-        Layout::packed(keep(
-            x,
-            |axis| if self.kind == NormKind::Batch { axis == 1 } else { axis < first },
-        ))
+        let mut dims =
+            keep(x, |axis| if self.kind == NormKind::Batch { axis == 1 } else { axis < first });
+        if let NormKind::Group(groups) = self.kind {
+            dims[1] = groups;
+        }
+        Layout::packed(dims)
     }
 
     /// The packed layout of the scale and of the bias, with the rank of `x`.
@@ -74,7 +83,7 @@ impl Norm {
     }
 
     pub(crate) fn is_per_channel(&self) -> bool {
-        matches!(self.kind, NormKind::Batch | NormKind::Instance)
+        matches!(self.kind, NormKind::Batch | NormKind::Instance | NormKind::Group(_))
     }
 
     pub(crate) fn has_mean(&self) -> bool {
@@ -92,6 +101,17 @@ impl Norm {
         let (least, first) = match self.kind {
             NormKind::Batch => (2, 2),
             NormKind::Instance => (3, 2),
+            NormKind::Group(groups) => {
+                let divides =
+                    groups > 0 && x.dims().get(1).is_none_or(|channels| channels % groups == 0);
+                ensure!(
+                    divides,
+                    "norm",
+                    "the channels of {:?} do not make {groups} equal groups",
+                    x.dims()
+                );
+                (2, 2)
+            }
             NormKind::Layer(dims) | NormKind::Rms(dims) => {
                 ensure!(dims > 0, "norm", "it must be over at least one dim");
                 (dims, x.rank().saturating_sub(dims))

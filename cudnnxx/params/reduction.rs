@@ -1,5 +1,9 @@
 //! Reductions.
 
+use crate::error::ensure;
+use crate::layout::Dims;
+use crate::{Layout, Result};
+
 /// What a reduction makes of its elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "cudnnReduceTensorOp_t")]
@@ -25,6 +29,16 @@ pub enum Reduction {
 }
 
 impl Reduction {
+    /// The packed layout of a reduction of `x` over `axes`, which become dims of size 1.
+    pub fn output_layout(self, x: &Layout, axes: impl AsRef<[usize]>) -> Result<Layout> {
+        let mut dims = Dims::from_slice(x.dims());
+        for &axis in axes.as_ref() {
+            ensure!(axis < dims.len(), "reduction", "{x} has no dim {axis}");
+            dims[axis] = 1;
+        }
+        x.like(dims)
+    }
+
     /// The result for no elements, if there is one.
     pub(crate) fn neutral(self) -> Option<f64> {
         match self {

@@ -93,23 +93,39 @@ impl Window {
 
     /// The spatial dims of the result of sliding a window of `size` over `x`.
     pub fn slide(&self, operation: &'static str, x: &Layout, size: &[usize]) -> Result<Dims> {
+        self.slide_rounding(operation, x, size, false)
+    }
+
+    /// [`slide`](Self::slide), with a last window that overhangs if it `rounds_up` and that starts before the padding.
+    pub fn slide_rounding(
+        &self,
+        operation: &'static str,
+        x: &Layout,
+        size: &[usize],
+        rounds_up: bool,
+    ) -> Result<Dims> {
         self.check(operation, size.len())?;
-        if x.rank() != size.len() + 2 {
-            let expected = format!("a batch, channels and {} spatial dims", size.len());
-            return Err(Error::tensor(operation, "x", expected, format_args!("{:?}", x.dims())));
-        }
+        expect_spatial(operation, x, size.len())?;
         ensure!(!size.contains(&0), operation, "the window {size:?} is empty");
         let positions = |axis: usize| {
-            let padded = x.dims()[axis + 2] + self.before.values[axis] + self.after.values[axis];
-            let reach =
-                (size[axis] - 1).saturating_mul(self.dilation.values[axis]).saturating_add(1);
-            let room = padded.checked_sub(reach).ok_or_else(|| {
+            let stride = self.stride.values[axis];
+            let end = self.before.values[axis] + x.dims()[axis + 2];
+            let padded = end + self.after.values[axis];
+            let reach = self.reach(axis, size[axis]);
+            let overhang = if rounds_up { stride - 1 } else { 0 };
+            let room = (padded + overhang).checked_sub(reach).ok_or_else(|| {
                 let expected = format_args!("at least {reach} in dim {}, with padding", axis + 2);
                 Error::tensor(operation, "x", expected, padded)
             })?;
-            Ok(room / self.stride.values[axis] + 1)
+            let steps = room / stride;
+            Ok(steps + usize::from(!rounds_up || steps * stride < end))
         };
         (0..size.len()).map(positions).collect()
+    }
+
+    /// How many elements a window of `size` spans along a spatial dim.
+    pub fn reach(&self, axis: usize, size: usize) -> usize {
+        size.saturating_sub(1).saturating_mul(self.dilation.values[axis]).saturating_add(1)
     }
 
     /// The smallest spatial dims over which a window of `size` has so many positions.
@@ -159,5 +175,15 @@ impl Window {
             stride: self.stride.lifted(1),
             dilation: self.dilation.lifted(1),
         }
+    }
+}
+
+/// Checks that `x` has a batch, channels and 1 to 3 spatial dims, which number `rank`.
+pub(super) fn expect_spatial(operation: &'static str, x: &Layout, rank: usize) -> Result<()> {
+    Window::UNIT.check(operation, rank)?;
+    let expected = format_args!("a batch, channels and {rank} spatial dims");
+    match x.rank() == rank + 2 {
+        true => Ok(()),
+        false => Err(Error::tensor(operation, "x", expected, format_args!("{:?}", x.dims()))),
     }
 }

@@ -289,10 +289,12 @@ impl<'a> Bindings<'a> {
         value: Value,
         add: impl FnOnce(&mut Self, usize) -> Result<()>,
     ) -> &mut Self {
-        let position = self
-            .plan
-            .position(value)
-            .ok_or_else(|| Error::invalid(OPERATION, "a value is from another graph"));
+        let position = self.plan.position(value).ok_or_else(|| {
+            Error::invalid(
+                OPERATION,
+                "a value is from another graph, or is an input that an output updates",
+            )
+        });
         if let Err(error) = position.and_then(|position| add(self, position)) {
             self.error.get_or_insert(error);
         }

@@ -43,7 +43,7 @@ pub(crate) struct Argument {
     pub place: Place,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Place {
     /// So many bytes into what is at this position among the graph's ports and then its scalars.
     Given(usize, usize),

@@ -21,7 +21,7 @@ pub(super) struct Axis {
 pub(super) enum Kind {
     Read,
     Write,
-    /// A read by the window or the gather at this position among the nodes, which adds the
+    /// A read or a write by the window, the gather or the scatter at this position among the nodes, which adds the
     /// offsets along the dims that it steers.
     Around(usize),
     /// No memory: the offset is the value.
@@ -55,7 +55,7 @@ impl Domain {
             .nodes
             .iter()
             .find_map(|node| node.kept_dims(graph).map(|kept| (node.input(0), kept)));
-        let largest = graph.nodes.iter().map(|node| graph.spec(node.result()));
+        let largest = graph.nodes.iter().map(|node| graph.spec(node.space()));
         let largest = largest.max_by_key(|spec| spec.layout.len());
         let dims = match reduction {
             Some((input, _)) => graph.dims(input),
@@ -155,9 +155,12 @@ pub(super) fn parts(graph: &Graph) -> Option<usize> {
 
 /// The values that windows and gathers take their coordinates from.
 fn coordinates(graph: &Graph) -> impl Iterator<Item = Id> {
-    let steered = graph.nodes.iter().filter(|node| node.op.reads_around("x"));
+    let steered = graph.nodes.iter().filter(|node| node.op.is_steered());
     steered.flat_map(|node| {
-        node.inputs.iter().filter(|(role, _)| !node.op.reads_around(role)).map(|&(_, id)| id)
+        node.inputs
+            .iter()
+            .filter(|(role, _)| matches!(*role, "position" | "index"))
+            .map(|&(_, id)| id)
     })
 }
 
@@ -184,23 +187,31 @@ fn accesses(graph: &Graph, dims: &[usize]) -> Vec<(Access, Dims)> {
                     add(id, Kind::Around(position), &(2..dims.len()).collect::<Dims>())
                 }
                 Op::Gather(axes) if role == "x" => add(id, Kind::Around(position), axes),
+                Op::Scatter { axes, .. } if role == "into" => {
+                    add(node.result(), Kind::Around(position), axes)
+                }
                 _ if graph.values[id].storage == Storage::Input => add(id, Kind::Read, &[]),
                 _ => {}
             }
         }
-        if matches!(node.op, Op::Pointwise(Pointwise::Index(_), _)) {
+        if matches!(node.op, Op::Pointwise(Pointwise::Position, _)) {
             add(node.result(), Kind::Position, &[]);
         }
         for &(_, id) in &node.outputs {
-            if graph.values[id].storage == Storage::Output && node.op != Op::PartialSums {
+            if graph.values[id].storage == Storage::Output
+                && !matches!(node.op, Op::PartialSums | Op::Scatter { .. })
+            {
                 add(id, Kind::Write, &[]);
             }
         }
     }
     for (access, strides) in accesses.iter_mut().filter(|(access, _)| access.kind == Kind::Position)
     {
-        let own = access.spec.dims().iter().map(|&dim| usize::from(dim > 1));
-        *strides = own.collect();
+        let mut step = 1;
+        for (stride, &dim) in strides.iter_mut().zip(access.spec.dims()).rev() {
+            *stride = if dim > 1 { step } else { 0 };
+            step *= dim;
+        }
     }
     accesses
 }

@@ -2,7 +2,7 @@
 
 use super::domain::{Domain, Kind, parts};
 use crate::Graph;
-use crate::graph::{Fold, Op};
+use crate::graph::{Fold, Op, Side, Sliding};
 
 /// The widest access, in bytes.
 pub(super) const WIDEST: usize = 16;
@@ -56,7 +56,9 @@ pub(super) struct Slots {
 impl Slots {
     pub fn of(graph: &Graph, domain: &Domain) -> Self {
         let innermost = domain.innermost();
-        let is_contiguous = innermost.strides[domain.anchor] == 1 && !innermost.steers;
+        // Atomic additions are fastest when neighbouring threads have neighbouring elements.
+        let adds = graph.nodes.iter().any(|node| matches!(node.op, Op::Scatter { adds: true, .. }));
+        let is_contiguous = innermost.strides[domain.anchor] == 1 && !innermost.steers && !adds;
         let streamed = domain.accesses.iter().filter(|access| access.streamed);
         let largest = streamed.map(|access| access.spec.data_type.size()).max().unwrap_or(4);
         let tiles = tile_axis(graph, domain).filter(|_| is_contiguous).map(Form::Tiles);
@@ -96,7 +98,7 @@ impl Slots {
 
 /// Whether a region is so little work that its layouts decide its time.
 fn is_light(graph: &Graph) -> bool {
-    graph.nodes.len() <= 8 && graph.nodes.iter().all(|node| !node.op.reads_around("x"))
+    graph.nodes.len() <= 8 && graph.nodes.iter().all(|node| !node.op.is_steered())
 }
 
 /// Whether most of a row's vectors would share a warp with its ragged ends.
@@ -106,11 +108,13 @@ fn has_short_rows(domain: &Domain) -> bool {
 
 /// The axis of the last side of a region's one weighted window that is short and does not lie along the lanes.
 fn strip_axis(graph: &Graph, domain: &Domain) -> Option<usize> {
-    let mut around = graph.nodes.iter().filter(|node| node.op.reads_around("x"));
+    let mut around = graph.nodes.iter().filter(|node| node.op.is_steered());
     let (node, None) = (around.next()?, around.next()) else { return None };
     let Op::Window(window) = &node.op else { return None };
-    let sides = window.axes.iter().zip(&node.inputs[1..]).rev();
-    let mut short = sides.filter(|(side, _)| (2..12).contains(&side.size) && side.stride <= 2);
+    let sides = window.sides.iter().zip(&node.inputs[1..]).rev();
+    let mut short = sides.filter(|(side, _)| {
+        matches!(side, Side::Sliding(Sliding { size: 2..12, stride: ..=2, dilation: 1, .. }))
+    });
     let axis = short.find_map(|(_, &(_, position))| {
         domain.axis_of(position).filter(|axis| axis + 1 < domain.axes.len())
     });
@@ -129,9 +133,7 @@ fn tile_axis(graph: &Graph, domain: &Domain) -> Option<usize> {
 
 fn unroll(graph: &Graph, domain: &Domain, form: Form, width: usize) -> usize {
     let taps = graph.nodes.iter().map(|node| match &node.op {
-        Op::Window(window) => {
-            window.axes.iter().fold(1usize, |taps, axis| taps.saturating_mul(axis.size))
-        }
+        Op::Window(window) => window.steps(0, window.sides.len()),
         _ => 0,
     });
     let taps = taps.max().unwrap_or(0);

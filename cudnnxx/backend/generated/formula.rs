@@ -6,7 +6,7 @@ use crate::{Activation, DataType};
 
 /// The expression of `op`, computed in `compute`, on its inputs `a`, `b` and `c`.
 ///
-/// `k` is the operation's [`parameter`], and `T` is `compute`. A `@` ends the name of a function of
+/// `k` and `m` are the operation's [`parameters`], and `T` is `compute`. A `@` ends the name of a function of
 /// the math library, whose `f32` form has an `f` there.
 pub(super) fn formula(op: Pointwise, compute: DataType) -> String {
     let text = match op {
@@ -16,26 +16,26 @@ pub(super) fn formula(op: Pointwise, compute: DataType) -> String {
         Pointwise::Compare(comparison) => compare(comparison),
         Pointwise::Not => "!a",
         Pointwise::Select => "c ? a : b",
-        Pointwise::Cast | Pointwise::Index(_) => "a",
+        Pointwise::Cast | Pointwise::Index(_) | Pointwise::Position => "a",
         Pointwise::Binade => "binade(a)",
-        Pointwise::Uniform => "uniform(a, b, c)",
+        Pointwise::RandomBits => "random_bits(a, b, c)",
         Pointwise::Activation(activation) => activate(activation),
         Pointwise::ActivationBackward(activation) => gradient(activation),
     };
     text.replace('@', if compute == DataType::F32 { "f" } else { "" })
 }
 
-/// The number that an activation has. It is an argument, so that a new one compiles nothing.
-pub(super) fn parameter(op: Pointwise) -> Option<f64> {
+/// The numbers that an activation has, with their names. They are arguments, so that new ones compile nothing.
+pub(super) fn parameters(op: Pointwise) -> Vec<(char, f64)> {
     use Activation::*;
-    match op {
-        Pointwise::Activation(activation) | Pointwise::ActivationBackward(activation) => {
-            match activation {
-                ClippedRelu(k) | LeakyRelu(k) | Elu(k) | Swish(k) | Softplus(k) => Some(k.get()),
-                Identity | Relu | Sigmoid | Tanh | Gelu | GeluTanh => None,
-            }
-        }
-        _ => None,
+    let (Pointwise::Activation(activation) | Pointwise::ActivationBackward(activation)) = op else {
+        return Vec::new();
+    };
+    match activation {
+        ClippedRelu(k) | LeakyRelu(k) | Elu(k) | Swish(k) | Softplus(k) => vec![('k', k.get())],
+        Clamp(k, m) => vec![('k', k.get()), ('m', m.get())],
+        Identity | Relu | Sigmoid | Tanh | Gelu | GeluTanh | Hardsigmoid | Hardswish | Mish
+        | Selu => Vec::new(),
     }
 }
 
@@ -55,6 +55,8 @@ fn unary(op: UnaryOp) -> &'static str {
         UnaryOp::Erf => "erf@(a)",
         UnaryOp::Ceil => "ceil@(a)",
         UnaryOp::Floor => "floor@(a)",
+        UnaryOp::Round => "rint@(a)",
+        UnaryOp::Sign => "(T)((a > 0) - (a < 0))",
     }
 }
 
@@ -70,6 +72,7 @@ fn binary(op: BinaryOp) -> &'static str {
         BinaryOp::Mod => "fmod@(a, b)",
         BinaryOp::AddSquare => "a + b * b",
         BinaryOp::Atan2 => "atan2@(a, b)",
+        BinaryOp::Prelu => "a > 0 ? a : a * b",
     }
 }
 
@@ -101,6 +104,14 @@ fn activate(activation: Activation) -> &'static str {
             "a * (T)0.5 * (1 + tanh@((T)0.79788456080286536 * (a + (T)0.044715 * a * a * a)))"
         }
         Activation::Softplus(_) => "(k * a > 0 ? a : 0) + log1p@(exp@(-fabs@(k * a))) / k",
+        Activation::Clamp(..) => "smaller(larger(a, k), m)",
+        Activation::Hardsigmoid => "smaller(larger(a + 3, (T)0), (T)6) * (T)(1 / 6.0)",
+        Activation::Hardswish => "a * (smaller(larger(a + 3, (T)0), (T)6) * (T)(1 / 6.0))",
+        // With `e` for `exp(a)`, `tanh(softplus(a))` is `n / (n + 2)`, where `n` is `e (e + 2)`.
+        Activation::Mish => {
+            "[](T e) { return e * (e + 2) / (e * (e + 2) + 2); }(exp@(smaller(a, (T)20))) * a"
+        }
+        Activation::Selu => "a > 0 ? a * (T)1.0507009873554805 : (T)1.7580993408473768 * expm1@(a)",
     }
 }
 
@@ -125,5 +136,15 @@ fn gradient(activation: Activation) -> &'static str {
              (tanh@((T)0.79788456080286536 * (b + (T)0.044715 * b * b * b))) * a"
         }
         Activation::Softplus(_) => "a / (1 + exp@(-k * b))",
+        Activation::Clamp(..) => "b >= k && b <= m ? a : 0",
+        Activation::Hardsigmoid => "b > -3 && b < 3 ? a * (T)(1 / 6.0) : 0",
+        Activation::Hardswish => "b <= -3 ? 0 : b < 3 ? a * (b * (T)(1 / 3.0) + (T)0.5) : a",
+        Activation::Mish => {
+            "[&](T e) { const T n = e * (e + 2), q = 1 / (n + 2); return n * q + smaller(b, (T)20) * (4 * e * (e + 1) * q * q); }\
+     (exp@(smaller(b, (T)20))) * a"
+        }
+        Activation::Selu => {
+            "b > 0 ? a * (T)1.0507009873554805 : a * (T)1.7580993408473768 * exp@(b)"
+        }
     }
 }

@@ -113,6 +113,10 @@ INLINE void load_turned(Vector<T, 8> (&own)[2], const T* p, Index stride, int ro
   __syncthreads();
 }
 
+template <class T> INLINE void add_atomically(T* p, T x) {
+  if constexpr (same<T, i64>) atomicAdd((u64*)p, (u64)x); else atomicAdd(p, x);
+}
+
 #ifdef __CUDA_ARCH__
 // The shared memory that the launch asks for.
 extern __shared__ Vector<u32, 4> stash[];

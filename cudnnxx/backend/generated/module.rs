@@ -16,8 +16,12 @@ use crate::native::ffi::cuda;
 use crate::native::nvrtc;
 
 /// What every kernel's source follows.
-pub(crate) const PRELUDE: &str =
-    concat!(include_str!("numbers.h"), include_str!("memory.h"), include_str!("reduce.h"));
+pub(crate) const PRELUDE: &str = concat!(
+    include_str!("numbers.h"),
+    include_str!("memory.h"),
+    include_str!("reduce.h"),
+    include_str!("resize.h")
+);
 
 /// How many stay loaded once no plan holds them.
 const CAPACITY: NonZeroUsize = NonZeroUsize::new(4096).unwrap();

@@ -4,7 +4,7 @@ use super::Machine;
 use super::domain::{Domain, parts};
 use super::form::{Form, PARTIAL_SUMS_SLOTS, Slots, TILE, WARP, WIDEST};
 use super::stages::Stages;
-use crate::graph::Op;
+use crate::graph::{Op, Side};
 use crate::{DataType, Graph, TensorSpec};
 
 const BLOCK: usize = 256;
@@ -302,10 +302,16 @@ fn is_wide(graph: &Graph, domain: &Domain, slot: &Slots) -> bool {
     let slots = domain.axes.iter().fold(1usize, |slots, axis| slots.saturating_mul(axis.extent));
     let spans = domain.accesses.iter().map(|access| access.spec.layout.span());
     let dims = domain.accesses.iter().flat_map(|access| access.spec.dims().iter().copied());
-    let windows = graph.nodes.iter().flat_map(|node| match &node.op {
-        Op::Window(window) => &window.axes[..],
-        _ => &[],
+    let reaches = graph.nodes.iter().flat_map(|node| {
+        let sides = if let Op::Window(window) = &node.op { &window.sides[..] } else { &[] };
+        (2..).zip(sides).map(|(dim, side)| match side {
+            Side::Sliding(side) => {
+                side.size.saturating_mul(side.dilation).max(side.stride).saturating_mul(8)
+            }
+            Side::Adaptive => (graph.dims(node.input(0))[dim] + 1)
+                .saturating_mul(graph.dims(node.result())[dim] + 1),
+            Side::Sampled(_) => 0,
+        })
     });
-    let reaches = windows.map(|axis| axis.size.max(axis.stride).saturating_mul(8));
     spans.chain(dims).chain(reaches).chain([slots]).any(|size| size > limit)
 }

@@ -1,7 +1,7 @@
 //! Builds elementwise operations, reductions and products.
 
 use super::Builder;
-use crate::DataType::{self, Bool, F32, F64, I32, I64};
+use crate::DataType::{self, Bool, F32, F64, I32, I64, U32};
 use crate::graph::{Id, Op, Pointwise};
 use crate::layout::{Dims, broadcast_dims};
 use crate::params::{BinaryOp, Comparison, Reduction, UnaryOp, product_dims};
@@ -29,8 +29,16 @@ impl Builder {
     pub fn positions(&mut self, rank: usize, axis: usize, extent: usize) -> Result<Id> {
         let mut dims = Dims::from_elem(1, rank);
         dims[axis] = extent;
-        let op = Op::Pointwise(Pointwise::Index(axis), I64);
-        Ok(self.push(op, &[], TensorSpec::of(I64, Layout::packed(dims)?)))
+        self.row_major_positions(&dims)
+    }
+
+    /// Each element's position in a tensor with `dims`, as `i64`.
+    pub fn row_major_positions(&mut self, dims: &[usize]) -> Result<Id> {
+        Ok(self.push(
+            Op::Pointwise(Pointwise::Position, I64),
+            &[],
+            TensorSpec::of(I64, Layout::packed(dims)?),
+        ))
     }
 
     /// `start` plus, for each term, a step for each position along an axis of `dims`. It is in `i32` if that holds it.
@@ -68,6 +76,13 @@ impl Builder {
             &[("x", x)],
             place,
         );
+    }
+
+    /// A new value with the elements of `x`, broadcast to `dims`.
+    pub fn broadcast(&mut self, x: Id, dims: &[usize]) -> Result<Id> {
+        let copy = self.value(TensorSpec::of(self.data_type(x), self.spec(x).layout.like(dims)?));
+        self.cast_into(x, copy);
+        Ok(copy)
     }
 
     /// `x` if it can stand for a tensor of `spec`, and otherwise a copy that can.
@@ -141,6 +156,38 @@ impl Builder {
         self.binary(op, x, number)
     }
 
+    /// `x * factor + addend`.
+    pub fn affine(&mut self, x: Id, factor: f64, addend: f64) -> Result<Id> {
+        let product = self.with_number(BinaryOp::Mul, x, factor)?;
+        self.with_number(BinaryOp::Add, product, addend)
+    }
+
+    /// A comparison of a tensor and a number.
+    pub fn test(&mut self, comparison: Comparison, x: Id, number: f64) -> Result<Id> {
+        let number = if self.data_type(x).is_integer() {
+            self.number(I64, number)
+        } else {
+            self.number_for(x, number)
+        };
+        self.compare(comparison, x, number)
+    }
+
+    /// `op` of `i32` or `i64` coordinates and a number, in their type.
+    pub fn shifted(&mut self, op: BinaryOp, x: Id, number: i64) -> Result<Id> {
+        let number = self.number(self.data_type(x), number as f64);
+        self.combined(op, x, number)
+    }
+
+    /// `op` of coordinates, in the type of the first.
+    pub fn combined(&mut self, op: BinaryOp, a: Id, b: Id) -> Result<Id> {
+        self.pointwise(
+            Pointwise::Binary(op),
+            self.data_type(a),
+            self.data_type(a),
+            &[("x", a), ("b", b)],
+        )
+    }
+
     /// `op` in `i64`.
     pub fn integer(&mut self, op: BinaryOp, a: Id, b: Id) -> Result<Id> {
         self.pointwise(Pointwise::Binary(op), I64, I64, &[("x", a), ("b", b)])
@@ -172,29 +219,36 @@ impl Builder {
     /// `a` where `condition` holds, and otherwise `b`.
     pub fn select(&mut self, condition: Id, a: Id, b: Id) -> Result<Id> {
         let compute = if self.data_type(a) == I64 { I64 } else { self.float_for(&[a, b]) };
+        self.choose(condition, a, b, compute)
+    }
+
+    /// [`select`](Self::select) in a given type.
+    pub fn choose(&mut self, condition: Id, a: Id, b: Id, data_type: DataType) -> Result<Id> {
         self.pointwise(
             Pointwise::Select,
-            compute,
-            compute,
+            data_type,
+            data_type,
             &[("x", a), ("b", b), ("condition", condition)],
         )
     }
 
-    /// Numbers from 0 to below 1, which `seed` and `offset` decide. Each of those has one element.
-    pub fn uniform(&mut self, seed: Id, offset: Id, dims: &[usize]) -> Result<Id> {
-        let ones = Dims::from_elem(1, dims.len());
-        let mut position = self.fill(I64, &ones, 0.0)?;
-        for (axis, &extent) in dims.iter().enumerate().filter(|(_, extent)| **extent > 1) {
-            let along = self.positions(dims.len(), axis, extent)?;
-            position = self.with_size(BinaryOp::Mul, position, extent)?;
-            position = self.integer(BinaryOp::Add, position, along)?;
-        }
+    /// 32 random bits for each position. `seed` and `counter` have one element each.
+    pub fn random_bits(&mut self, [seed, counter]: [Id; 2], position: Id) -> Result<Id> {
+        let ones = Dims::from_elem(1, self.dims(position).len());
         let inputs = [
             ("seed", self.reshape(seed, &ones)?),
-            ("offset", self.reshape(offset, &ones)?),
+            ("counter", self.reshape(counter, &ones)?),
             ("position", position),
         ];
-        self.pointwise(Pointwise::Uniform, I64, F64, &inputs)
+        self.pointwise(Pointwise::RandomBits, I64, U32, &inputs)
+    }
+
+    /// For each element of a tensor with `dims`, a test that holds with `probability`.
+    pub fn chance(&mut self, key: [Id; 2], dims: &[usize], probability: f64) -> Result<Id> {
+        let position = self.row_major_positions(dims)?;
+        let bits = self.random_bits(key, position)?;
+        let threshold = self.number(I64, (probability * 2f64.powi(32)).round());
+        self.compare(Comparison::Less, bits, threshold)
     }
 
     /// The spec of a reduction of `x` to the dims `kept`.

@@ -1,6 +1,7 @@
 //! Rebuilds a graph's operations, one old node at a time. Values keep their indices.
 
 mod arithmetic;
+mod steered;
 mod views;
 
 use crate::graph::{Id, Node, Op, Storage, Uses};

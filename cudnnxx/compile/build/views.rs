@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::Builder;
-use crate::graph::{Fold, Id, Node, Op, Storage, Window, WindowAxis};
-use crate::layout::{Dims, broadcast_dims};
-use crate::params::BinaryOp;
-use crate::{DataType, Layout, Result, TensorSpec};
+use crate::graph::{Id, Node, Op, Storage};
+use crate::layout::Dims;
+
+use crate::{Layout, Result, TensorSpec};
 
 impl Builder {
     /// A new value in the memory of `whole`, from `offset` elements on. Nothing makes it yet.
@@ -60,6 +60,13 @@ impl Builder {
         Ok(self.view(Op::Reshape, x, self.spec(x).layout.reshape(dims)?, 0))
     }
 
+    /// With so many more dims of size 1 before `axis`.
+    pub fn unsqueezed(&mut self, x: Id, axis: usize, count: usize) -> Result<Id> {
+        let mut dims = self.dims(x);
+        dims.insert_many(axis, std::iter::repeat_n(1, count));
+        self.reshape(x, &dims)
+    }
+
     /// Dim `i` of the result is dim `axes[i]` of `x`.
     pub fn permute(&mut self, x: Id, axes: &[usize]) -> Result<Id> {
         Ok(self.view(Op::Permute(axes.into()), x, self.spec(x).layout.permute(axes)?, 0))
@@ -90,61 +97,5 @@ impl Builder {
             &inputs,
             TensorSpec::of(first.data_type, first.layout.like(dims)?),
         ))
-    }
-
-    /// The elements of `x` at an index along each of some dims, or zero where one is out of range. The
-    /// other dims of `x` and the indices are broadcast.
-    pub fn gather(&mut self, x: Id, indices: &[(usize, Id)]) -> Result<Id> {
-        let spec = self.spec(x);
-        let axes: Dims = indices.iter().map(|&(axis, _)| axis).collect();
-        let mut dims = self.dims(x);
-        axes.iter().for_each(|&axis| dims[axis] = 1);
-        let dims = indices.iter().fold(dims, |dims, &(_, index)| {
-            broadcast_dims(&dims, &self.dims(index)).unwrap_or(dims)
-        });
-        if spec.layout.is_empty() {
-            return self.fill(spec.data_type, &dims, 0.0);
-        }
-        let inputs: Vec<_> = [("x", x)]
-            .into_iter()
-            .chain(indices.iter().map(|&(_, index)| ("index", index)))
-            .collect();
-        Ok(self.push(
-            Op::Gather(axes),
-            &inputs,
-            TensorSpec::of(spec.data_type, spec.layout.like(dims)?),
-        ))
-    }
-
-    /// `read` is the tensor that the window slides over, and then its indices or its weights if `fold` has them.
-    pub fn window(
-        &mut self,
-        fold: Fold,
-        transposed: bool,
-        axes: &[WindowAxis],
-        read: &[Id],
-        data_type: DataType,
-        layout: Layout,
-    ) -> Result<Id> {
-        let mut inputs = vec![("x", read[0])];
-        for (axis, &extent) in layout.dims().iter().enumerate().skip(2) {
-            inputs.push(("position", self.positions(layout.rank(), axis, extent)?));
-        }
-        let role = if fold == Fold::WeightedSum { "weights" } else { "indices" };
-        inputs.extend(read.get(1).map(|&id| (role, id)));
-        let window = Window { fold, transposed, axes: axes.to_vec() };
-        Ok(self.push(Op::Window(window), &inputs, TensorSpec::of(data_type, layout)))
-    }
-
-    /// `x` with zeros around it, so that it starts at `before` in a dim of size `extent`.
-    pub fn padded(&mut self, x: Id, axis: usize, before: usize, extent: usize) -> Result<Id> {
-        let dims = self.dims(x);
-        if dims[axis] == extent {
-            return Ok(x);
-        }
-        let position = self.positions(dims.len(), axis, extent)?;
-        let before = self.number(DataType::I64, before as f64);
-        let index = self.integer(BinaryOp::Sub, position, before)?;
-        self.gather(x, &[(axis, index)])
     }
 }

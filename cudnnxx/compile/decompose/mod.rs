@@ -1,17 +1,27 @@
 //! Rewrites every operation but products and attention into the generator's own. No empty tensor
 //! is left, except the heads of attention.
 
+mod grid;
+mod groups;
+mod indexing;
+mod loss;
 mod norm;
+mod padding;
 mod pooling;
+mod random;
+mod resize;
+mod rotary;
+mod scatter;
 
+use super::Target;
 use super::build::Builder;
-use crate::DataType::{F32, F64};
-use crate::backend::generated::Machine;
-use crate::graph::{Id, Node, Op, Pointwise, Storage};
-use crate::params::{Comparison, Reduction, UnaryOp};
+use crate::DataType::F32;
+use crate::graph::{Id, Node, Op, Pass, Pointwise, Storage};
+use crate::params::{Reduction, UnaryOp};
 use crate::{Graph, Result};
 
-pub(super) fn run(graph: Graph, machine: Machine) -> Result<Graph> {
+pub(super) fn run(graph: Graph, target: &Target<'_>) -> Result<Graph> {
+    let is_ordered = target.options.deterministic;
     let (mut b, nodes) = Builder::start(graph);
     for old in &nodes {
         if old.outputs.iter().all(|&(_, id)| b.is_empty(id)) {
@@ -32,16 +42,32 @@ pub(super) fn run(graph: Graph, machine: Machine) -> Result<Graph> {
                 b.fit(positions, b.spec(result))
             }
             Op::Random(probability) => {
-                let uniform = b.uniform(node.input(0), node.input(1), &dims)?;
-                let probability = b.number(F64, probability.get());
-                let is_one = b.compare(Comparison::Less, uniform, probability)?;
+                let is_one = b.chance([node.input(0), node.input(1)], &dims, probability.get())?;
                 b.cast(is_one, F32)?
             }
+            Op::Draw(distribution) => random::draw(&mut b, &node, distribution)?,
+            Op::Dropout(probability) => random::dropout(&mut b, &node, probability.get())?,
+            Op::Pad(padding, Pass::Forward) => padding::forward(&mut b, &node, &padding)?,
+            Op::Pad(padding, Pass::Backward) => {
+                padding::backward(&mut b, &node, &padding, is_ordered)?
+            }
+            Op::Take(..) | Op::Resize(..) | Op::PoolBackward(_) if b.is_empty(node.input(0)) => {
+                b.fill(b.data_type(result), &dims, 0.0)?
+            }
+            Op::Take(axis, Pass::Forward) => indexing::take(&mut b, &node, axis)?,
+            Op::Take(axis, Pass::Backward) => {
+                indexing::take_backward(&mut b, &node, axis, is_ordered)?
+            }
+            Op::ArgReduce(reduction, axis) => indexing::extreme(&mut b, &node, reduction, axis)?,
+            Op::Rotate(rotary, pass) => rotary::rotate(&mut b, &node, rotary, pass)?,
+            Op::Resize(settings, pass) => resize::resize(&mut b, &node, &settings, pass)?,
+            Op::CrossEntropy(loss, Pass::Backward) => loss::backward(&mut b, &node, &loss)?,
+            Op::SampleGrid(sampling, Pass::Forward) => grid::forward(&mut b, &node, &sampling)?,
             Op::Reduce(reduction) => reduce(&mut b, reduction, node.input(0), &dims)?,
             Op::PoolBackward(settings) => pooling::backward(&mut b, &node, &settings)?,
-            Op::Upsample => pooling::upsample(&mut b, &node)?,
+            Op::Upsample => resize::upsample(&mut b, &node)?,
             _ => {
-                several(&mut b, node, machine)?;
+                several(&mut b, node, target)?;
                 continue;
             }
         };
@@ -51,12 +77,18 @@ pub(super) fn run(graph: Graph, machine: Machine) -> Result<Graph> {
 }
 
 /// Deals with a node that may have several results.
-fn several(b: &mut Builder, node: Node, machine: Machine) -> Result<()> {
+fn several(b: &mut Builder, node: Node, target: &Target<'_>) -> Result<()> {
     match node.op {
+        Op::WriteRows(axis) => indexing::write_rows(b, &node, axis),
+        Op::CrossEntropy(settings, _) => loss::forward(b, &node, &settings),
+        Op::SampleGrid(..) if b.is_empty(node.input(2)) => sum_nothing(b, &node),
+        Op::SampleGrid(settings, _) => {
+            grid::backward(b, &node, &settings, target.options.deterministic)
+        }
         Op::Pool(settings) => pooling::forward(b, &node, &settings),
         Op::Norm(_) | Op::NormBackward(_) if b.is_empty(node.input(0)) => sum_nothing(b, &node),
         Op::Norm(settings) => norm::forward(b, &node, &settings),
-        Op::NormBackward(settings) => norm::backward(b, &node, &settings, machine),
+        Op::NormBackward(settings) => norm::backward(b, &node, &settings, target.machine),
         Op::Convolution(..) | Op::Matmul if node.inputs.iter().any(|&(_, id)| b.is_empty(id)) => {
             sum_nothing(b, &node)
         }

@@ -1,7 +1,7 @@
 //! Depthwise convolutions, as generated kernels.
 
 use crate::compile::build::Builder;
-use crate::graph::{Fold, Id, Node, WindowAxis};
+use crate::graph::{Fold, Id, Node, Side, Sliding, Window};
 use crate::layout::Dims;
 use crate::params::{ConvolutionMode, Direction, Reduction};
 use crate::{Convolution, Layout, Result, TensorSpec};
@@ -44,10 +44,13 @@ pub(super) fn convolution(
     let [source, w] = [0, 1].map(|position| product.input(position));
     let mut filter = b.dims(w);
     let rank = filter.len() - 2;
-    let axis = |axis: usize| WindowAxis {
-        size: filter[2 + axis],
-        stride: conv.window.stride.get(rank)[axis],
-        padding: conv.window.before.get(rank)[axis],
+    let axis = |axis: usize| {
+        Side::Sliding(Sliding {
+            dilation: conv.window.dilation.get(rank)[axis],
+            size: filter[2 + axis],
+            stride: conv.window.stride.get(rank)[axis],
+            padding: conv.window.before.get(rank)[axis],
+        })
     };
     let axes: Vec<_> = (0..rank).map(axis).collect();
     filter.swap(0, 1);
@@ -55,15 +58,11 @@ pub(super) fn convolution(
     let weights = b.reshape(w, &filter)?;
     let weights =
         b.fit(weights, TensorSpec::of(b.data_type(w), Layout::new(filter, layout.format())?));
-    let transposed = direction == Direction::BackwardData;
-    b.window(
-        Fold::WeightedSum,
-        transposed,
-        &axes,
-        &[source, weights],
-        b.data_type(w).computed(),
-        layout,
-    )
+    let window = Window {
+        transposed: direction == Direction::BackwardData,
+        ..Window::new(Fold::WeightedSum, &axes)
+    };
+    b.window(window, &[source, weights], b.data_type(w).computed(), layout)
 }
 
 /// A sum over all pixels for each tap of the filter's rows. The filter's other dims follow those of `dy`.
@@ -71,11 +70,8 @@ fn filter_gradient(b: &mut Builder, product: &Node, conv: &Convolution) -> Resul
     let filter = b.dims(product.result());
     let rank = filter.len() - 2;
     let rows = &filter[2..rank + 1];
-    let mut with_rows = |id: Id| {
-        b.reshape(id, &b.dims(id).into_iter().chain(rows.iter().map(|_| 1)).collect::<Dims>())
-    };
-    let x = with_rows(product.input(0))?;
-    let dy = with_rows(product.input(1))?;
+    let x = b.unsqueezed(product.input(0), rank + 2, rows.len())?;
+    let dy = b.unsqueezed(product.input(1), rank + 2, rows.len())?;
     let mut space = b.dims(dy);
     space[rank + 2..].copy_from_slice(rows);
     let mut kept = space.clone();

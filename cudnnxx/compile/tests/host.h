@@ -26,6 +26,7 @@ static void* stash;
 static void __syncthreads() { swapcontext(&fibers[running], &scheduler); }
 static unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 static unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return ((unsigned long long)high << 32 | low) >> by % 32; }
+template <class T> static void atomicAdd(T* p, T x) { *p += x; }
 static void prefetch(const void* p) { *(const volatile char*)p; }
 static float rsqrtf(float x) { return 1 / sqrt((double)x); }
 static double rsqrt(double x) { return 1 / sqrt(x); }
@@ -59,8 +60,8 @@ static void run_block(bool cooperates) {
   }
 }
 
-// Memory with nothing after it. A tensor's starts `lead` bytes into its allocation.
-struct Buffer { size_t bytes, lead; bool is_pointer; };
+// Memory with nothing after it. A tensor's starts `lead` bytes into its allocation, and is that of buffer `home`.
+struct Buffer { size_t bytes, lead; bool is_pointer; size_t home; };
 struct Launch { Coordinates grid, block; int step; };
 
 template <class... Parameters, size_t... I>
@@ -79,6 +80,7 @@ void run_kernel(const Buffer (&buffers)[COUNT], std::initializer_list<Launch> la
     if (fread(memory[i], 1, buffers[i].bytes, stdin) != buffers[i].bytes) abort();
     arguments[i] = buffers[i].is_pointer ? (void*)&memory[i] : memory[i];
   }
+  for (size_t i = 0; i < COUNT; ++i) memory[i] = memory[buffers[i].home];
   arguments[COUNT] = &step, stash = malloc(stash_bytes);
   body = [] { invoke(kernel, arguments, std::make_index_sequence<COUNT + 1>()); };
   for (const Launch& launch : launches) {

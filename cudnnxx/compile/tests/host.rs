@@ -89,10 +89,21 @@ impl Sample {
 
     /// The statement that runs it, if its kernel is `k{number}::run{number}`.
     fn statement(&self, number: usize) -> String {
-        let buffer = |(bytes, alignment, is_pointer): (Vec<u8>, usize, bool)| {
-            format!("{{{}, {}, {is_pointer}}},", bytes.len(), alignment % FULL_ALIGNMENT)
+        let graph = &self.step.region.graph;
+        let shared = |at: usize| {
+            let updated = graph.values[*graph.ports.get(at)?].updates?;
+            let home = graph.ports.iter().position(|&id| id == updated)?;
+            (self.step.arguments[home].place == self.step.arguments[at].place).then_some(home)
         };
-        let buffers: String = self.buffers().into_iter().map(buffer).collect();
+        let buffer = |(at, (bytes, alignment, is_pointer)): (usize, (Vec<u8>, usize, bool))| {
+            format!(
+                "{{{}, {}, {is_pointer}, {}}},",
+                bytes.len(),
+                alignment % FULL_ALIGNMENT,
+                shared(at).unwrap_or(at)
+            )
+        };
+        let buffers: String = self.buffers().into_iter().enumerate().map(buffer).collect();
         let launches = self
             .program
             .launches

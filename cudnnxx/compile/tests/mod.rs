@@ -72,8 +72,9 @@ fn check(
     start: impl Fn(usize) -> usize,
 ) -> Outcome {
     let graph = &case.graph;
+    let holds = |known: usize, id| known == id || graph.values[known].updates == Some(id);
     let position =
-        |id| graph.ports.iter().chain(&graph.scalars).position(|&known| known == id).unwrap();
+        |id| graph.ports.iter().chain(&graph.scalars).position(|&known| holds(known, id)).unwrap();
     let values = interpreter::evaluate(graph, |id| {
         Array::load(graph.spec(id), &before[position(id)][start(position(id))..])
     });

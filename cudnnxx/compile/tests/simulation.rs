@@ -28,9 +28,12 @@ pub(super) fn run(schedule: &Schedule, mut memory: Vec<Vec<u8>>, watch: Watch<'_
             }
             Place::Workspace(start) => (workspace, start..start + step.arguments[at].spec.bytes()),
         };
-        // An executor may write its own scratch memory, and its outputs, before it has read anything.
+        // An executor may write its own scratch memory, and the outputs that update no input, before it has read anything.
         memory[workspace][step.workspace_start..][..step.prepared.workspace].fill(0xff);
-        for at in (0..ids.len()).filter(|&at| step.arguments[at].writes) {
+        let is_in_place = |at: usize| {
+            (0..ids.len()).any(|other| !step.arguments[other].writes && range(other) == range(at))
+        };
+        for at in (0..ids.len()).filter(|&at| step.arguments[at].writes && !is_in_place(at)) {
             let (buffer, bytes) = range(at);
             let spec = graph.spec(ids[at]);
             Array::load(spec, &vec![0xff; bytes.len()]).store(spec, &mut memory[buffer][bytes]);

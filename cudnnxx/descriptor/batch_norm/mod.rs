@@ -3,7 +3,7 @@
 mod calls;
 mod tensors;
 
-pub(crate) use calls::{BackwardSlots, ForwardSlots};
+use calls::{BackwardSlots, ForwardSlots};
 pub use tensors::{Affine, NormGradients, Saved, Statistics};
 
 use super::route::{Factors, Route};

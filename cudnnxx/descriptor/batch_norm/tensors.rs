@@ -7,23 +7,35 @@ use crate::{AsTensor, AsTensorMut, Float, Result};
 /// A norm's learned scale and bias. Each is a vector, or has the norm's parameter layout.
 #[derive(Clone, Copy)]
 pub struct Affine<'a, P: Float> {
-    scale: &'a dyn AsTensor<P>,
+    scale: Option<&'a dyn AsTensor<P>>,
     bias: Option<&'a dyn AsTensor<P>>,
 }
 
 impl<'a, P: Float> Affine<'a, P> {
     /// A scale and a bias.
     pub fn new(scale: &'a dyn AsTensor<P>, bias: &'a dyn AsTensor<P>) -> Self {
-        Self { scale, bias: Some(bias) }
+        Self { scale: Some(scale), bias: Some(bias) }
     }
 
     /// A scale alone.
     pub fn scale(scale: &'a dyn AsTensor<P>) -> Self {
-        Self { scale, bias: None }
+        Self { scale: Some(scale), bias: None }
+    }
+
+    /// A bias alone, which only the one-call operations take.
+    pub fn bias(bias: &'a dyn AsTensor<P>) -> Self {
+        Self { scale: None, bias: Some(bias) }
     }
 
     pub(crate) fn lend(self, call: &mut Arguments<'a>) -> Result<()> {
-        call.input("scale", self.scale)?.optional_input("bias", self.bias).map(drop)
+        call.optional_input("scale", self.scale)?.optional_input("bias", self.bias).map(drop)
+    }
+}
+
+impl Affine<'_, f32> {
+    /// Neither, which only the one-call operations take.
+    pub fn none() -> Self {
+        Self { scale: None, bias: None }
     }
 }
 
@@ -73,7 +85,7 @@ impl<'a, S: Float> Statistics<'a, S> {
         );
         call.optional_output("mean", self.mean)?.optional_output("inv_std", self.inv_std)?;
         if let Some([mean, variance]) = self.running {
-            call.output("running mean", mean)?.output("running variance", variance)?;
+            call.state("running mean", mean)?.state("running variance", variance)?;
         }
         call.factor::<S>(momentum);
         Ok(())

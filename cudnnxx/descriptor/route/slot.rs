@@ -150,10 +150,6 @@ impl Slot {
         self.view(self.layout().reshape(dims)?)
     }
 
-    pub fn transpose(self, a: usize, b: usize) -> Result<Self> {
-        self.view(self.layout().transpose(a, b)?)
-    }
-
     pub fn narrow(self, axis: usize, range: Range<usize>) -> Result<Self> {
         let (layout, offset) = self.layout().narrow(axis, range)?;
         self.view_at(offset, layout)

@@ -85,7 +85,9 @@ impl Expanded<'_> {
     fn norm(&mut self, mut node: Node, uses: &Uses) -> Result<()> {
         let (Op::Norm(norm) | Op::NormBackward(norm)) = node.op else { return Ok(()) };
         let (forward, source) = (node.op == Op::Norm(norm), self.source);
-        let scale = source.values[node.inputs[1].1].spec;
+        let scale =
+            node.find("scale").ok_or_else(|| Error::unsupported("norm", "cuDNN needs a scale"))?;
+        let scale = source.values[scale].spec;
         if forward {
             let compute = source.values[node.inputs[0].1].spec.data_type.accumulator();
             node.inputs

@@ -12,6 +12,9 @@ pub(super) fn lower(lowering: &Lowering<'_>, node: &Node, norm: &Norm) -> Result
     let mode = match norm.kind {
         NormKind::Batch => CUDNN_BATCH_NORM,
         NormKind::Instance => CUDNN_INSTANCE_NORM,
+        NormKind::Group(_) => {
+            return Err(crate::Error::unsupported("norm", "cuDNN has no group norm"));
+        }
         NormKind::Layer(_) => CUDNN_LAYER_NORM,
         NormKind::Rms(_) => CUDNN_RMS_NORM,
     };

@@ -18,14 +18,13 @@ pub(super) fn lower(
     let mut settings = Builder::new(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)?
         .set(CUDNN_ATTR_POINTWISE_MATH_PREC, raw_data_type(compute))?;
     let backward = matches!(op, Pointwise::ActivationBackward(_));
+    let lacking = || Error::unsupported("pointwise", format_args!("cuDNN has no {}", node.op));
     let mode = match op {
-        Pointwise::Unary(op) => unary_mode(op),
-        Pointwise::Binary(op) => binary_mode(op),
+        Pointwise::Unary(op) => unary_mode(op).ok_or_else(lacking)?,
+        Pointwise::Binary(op) => binary_mode(op).ok_or_else(lacking)?,
         Pointwise::Compare(comparison) => comparison_mode(comparison),
         Pointwise::Cast => CUDNN_POINTWISE_IDENTITY,
-        Pointwise::Binade | Pointwise::Uniform => {
-            return Err(Error::unsupported("pointwise", "cuDNN has no such operation"));
-        }
+        Pointwise::Binade | Pointwise::Position | Pointwise::RandomBits => return Err(lacking()),
         Pointwise::Not => CUDNN_POINTWISE_LOGICAL_NOT,
         Pointwise::Select => CUDNN_POINTWISE_BINARY_SELECT,
         Pointwise::Index(axis) => {
@@ -37,7 +36,7 @@ pub(super) fn lower(
             if let Some((attribute, value)) = parameter(activation) {
                 settings = settings.set(attribute, value.get())?;
             }
-            activation_modes(activation)[usize::from(backward)]
+            activation_modes(activation).ok_or_else(lacking)?[usize::from(backward)]
         }
     };
     settings = settings.set(CUDNN_ATTR_POINTWISE_MODE, mode)?;
@@ -63,8 +62,8 @@ pub(super) fn lower(
         .link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, &settings.finalize()?)
 }
 
-fn unary_mode(op: UnaryOp) -> cudnnPointwiseMode_t {
-    match op {
+fn unary_mode(op: UnaryOp) -> Option<cudnnPointwiseMode_t> {
+    Some(match op {
         UnaryOp::Identity => CUDNN_POINTWISE_IDENTITY,
         UnaryOp::Abs => CUDNN_POINTWISE_ABS,
         UnaryOp::Neg => CUDNN_POINTWISE_NEG,
@@ -79,11 +78,12 @@ fn unary_mode(op: UnaryOp) -> cudnnPointwiseMode_t {
         UnaryOp::Erf => CUDNN_POINTWISE_ERF,
         UnaryOp::Ceil => CUDNN_POINTWISE_CEIL,
         UnaryOp::Floor => CUDNN_POINTWISE_FLOOR,
-    }
+        UnaryOp::Round | UnaryOp::Sign => return None,
+    })
 }
 
-fn binary_mode(op: BinaryOp) -> cudnnPointwiseMode_t {
-    match op {
+fn binary_mode(op: BinaryOp) -> Option<cudnnPointwiseMode_t> {
+    Some(match op {
         BinaryOp::Add => CUDNN_POINTWISE_ADD,
         BinaryOp::Sub => CUDNN_POINTWISE_SUB,
         BinaryOp::Mul => CUDNN_POINTWISE_MUL,
@@ -94,7 +94,8 @@ fn binary_mode(op: BinaryOp) -> cudnnPointwiseMode_t {
         BinaryOp::Mod => CUDNN_POINTWISE_MOD,
         BinaryOp::AddSquare => CUDNN_POINTWISE_ADD_SQUARE,
         BinaryOp::Atan2 => CUDNN_POINTWISE_ATAN2,
-    }
+        BinaryOp::Prelu => return None,
+    })
 }
 
 fn comparison_mode(comparison: Comparison) -> cudnnPointwiseMode_t {
@@ -111,9 +112,9 @@ fn comparison_mode(comparison: Comparison) -> cudnnPointwiseMode_t {
 }
 
 /// Forward, then backward.
-fn activation_modes(activation: Activation) -> [cudnnPointwiseMode_t; 2] {
+fn activation_modes(activation: Activation) -> Option<[cudnnPointwiseMode_t; 2]> {
     use Activation::*;
-    match activation {
+    Some(match activation {
         Identity => [CUDNN_POINTWISE_IDENTITY; 2],
         Relu | ClippedRelu(_) | LeakyRelu(_) => {
             [CUDNN_POINTWISE_RELU_FWD, CUDNN_POINTWISE_RELU_BWD]
@@ -125,7 +126,8 @@ fn activation_modes(activation: Activation) -> [cudnnPointwiseMode_t; 2] {
         Gelu => [CUDNN_POINTWISE_GELU_FWD, CUDNN_POINTWISE_GELU_BWD],
         GeluTanh => [CUDNN_POINTWISE_GELU_APPROX_TANH_FWD, CUDNN_POINTWISE_GELU_APPROX_TANH_BWD],
         Softplus(_) => [CUDNN_POINTWISE_SOFTPLUS_FWD, CUDNN_POINTWISE_SOFTPLUS_BWD],
-    }
+        Clamp(..) | Hardsigmoid | Hardswish | Mish | Selu => return None,
+    })
 }
 
 fn parameter(activation: Activation) -> Option<(cudnnBackendAttributeName_t, Real)> {

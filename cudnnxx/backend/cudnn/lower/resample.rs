@@ -11,6 +11,7 @@ use crate::params::PoolingMode;
 use crate::{Pooling, Result};
 
 pub(super) fn pool(lowering: &Lowering<'_>, node: &Node, pooling: &Pooling) -> Result<Builder> {
+    pooling.expect_classic()?;
     let (pooling, rank) = match pooling.checked_size()?.len() {
         1 => (pooling.lifted(), 2),
         rank => (*pooling, rank),

@@ -8,16 +8,18 @@ mod around;
 mod moves;
 mod partial_sums;
 mod places;
+mod sides;
+mod strips;
 mod values;
 
 use super::domain::{Domain, Kind};
 use super::form::{Form, TILE};
 use super::shape::Shape;
 use super::stages::Stages;
-use crate::Graph;
 use crate::data::element::HostScalar;
-use crate::graph::{Id, Node, Op, Pointwise, Storage};
+use crate::graph::{Id, Node, Op, Pointwise, Side, Storage};
 use crate::params::UnaryOp;
+use crate::{DataType, Graph};
 
 /// Appends a line of C.
 macro_rules! emit {
@@ -106,9 +108,12 @@ impl<'a> Writer<'a> {
     fn declare_parameters(&mut self) {
         let graph = self.graph;
         for &id in &graph.ports {
-            let access = if graph.values[id].storage == Storage::Input { "const " } else { "" };
-            self.parameters
-                .push(format!("{access}{}* __restrict__ p{id}", graph.spec(id).data_type));
+            let value = &graph.values[id];
+            let is_shared = value.updates.is_some()
+                || graph.values.iter().any(|other| other.updates == Some(id));
+            let access = if value.storage == Storage::Input { "const " } else { "" };
+            let promise = if is_shared { "" } else { "__restrict__ " };
+            self.parameters.push(format!("{access}{}* {promise}p{id}", value.spec.data_type));
         }
         for &id in &graph.scalars {
             self.parameters.push(format!("{} c{id}", graph.spec(id).data_type));
@@ -120,13 +125,31 @@ impl<'a> Writer<'a> {
             }
         }
         for node in &graph.nodes {
-            if let Op::Pointwise(op, compute) = node.op
-                && let Some(number) = super::formula::parameter(op)
-            {
-                self.parameters.push(format!("{compute} k{}", node.result()));
-                self.constants.push(HostScalar::of(compute, number));
+            match &node.op {
+                &Op::Pointwise(op, compute) => {
+                    for (name, number) in super::formula::parameters(op) {
+                        self.declare_constant(format!("{name}{}", node.result()), compute, number);
+                    }
+                }
+                Op::Window(window) => {
+                    for (axis, side) in window.sides.iter().enumerate() {
+                        if let Side::Sampled(side) = side {
+                            self.declare_constant(
+                                format!("scale{}_{axis}", node.result()),
+                                side.precision,
+                                side.scale.get(),
+                            );
+                        }
+                    }
+                }
+                _ => {}
             }
         }
+    }
+
+    fn declare_constant(&mut self, name: String, data_type: DataType, number: f64) {
+        self.parameters.push(format!("{data_type} {name}"));
+        self.constants.push(HostScalar::of(data_type, number));
     }
 
     fn kernel(&mut self) {

@@ -4,7 +4,7 @@ use super::{Writer, emit};
 use crate::DataType;
 use crate::backend::generated::domain::Kind;
 use crate::backend::generated::form::Form;
-use crate::backend::generated::formula::{formula, parameter};
+use crate::backend::generated::formula::{formula, parameters};
 use crate::graph::{Id, Node, Op, Pointwise};
 
 impl Writer<'_> {
@@ -62,7 +62,8 @@ impl Writer<'_> {
                     self.define(id, "V", "strip[r][l]")
                 }
                 Op::Window(window) => self.window(position, node, window),
-                Op::Gather(axes) => self.gather(position, node, axes),
+                &Op::Scatter { adds, .. } => self.scatter(position, node, adds),
+                Op::Gather(_) => self.gather(position, node),
                 _ => self.pointwise(node, "here", "V"),
             }
             if is_kept {
@@ -100,7 +101,15 @@ impl Writer<'_> {
         let id = node.result();
         if let Some(access) = self.domain.find(id, Kind::Position) {
             let stride = self.domain.innermost().strides[access] * self.shape.slot.spread;
-            return self.define(id, width, &format!("{place}.at[{access}] + l * {stride}"));
+            // The mask changes nothing, but shows the compiler that the lanes share all their upper bits.
+            let is_aligned = stride == 1 && self.shape.slot.even;
+            let mask = if is_aligned { format!(" & -{width}") } else { String::new() };
+            let stride = if stride <= 1 { stride.to_string() } else { self.size(stride) };
+            return self.define(
+                id,
+                width,
+                &format!("moved({place}.at[{access}]{mask}, (Index)l, (Index){stride})"),
+            );
         }
         if op == Pointwise::Cast {
             return self.define(id, width, &self.lane_of(node.input(0)));
@@ -111,8 +120,8 @@ impl Writer<'_> {
             let wanted = if role == "condition" { DataType::Bool } else { compute };
             emit!(self, "const auto {name} = cast<{wanted}>({});", self.lane_of(input));
         }
-        if parameter(op).is_some() {
-            emit!(self, "const T k = k{id};");
+        for (name, _) in parameters(op) {
+            emit!(self, "const T {name} = {name}{id};");
         }
         emit!(self, "v{id}[l] = cast<{element}>({});\n}}", formula(op, compute));
     }

@@ -1,7 +1,7 @@
 //! Attention as separate matrix products, with every score in the workspace.
 
 use super::{Problem, masks, sequences};
-use crate::DataType::{self, F64, I64};
+use crate::DataType::{self, I64};
 use crate::Result;
 use crate::compile::build::Builder;
 use crate::graph::Id;
@@ -89,9 +89,7 @@ fn dropout(b: &mut Builder, problem: &Problem) -> Result<Option<Id>> {
     };
     let probability = problem.settings.dropout.get();
     let offset = problem.find("offset").map_or_else(|| b.fill(I64, &[1; 4], 0.0), Ok)?;
-    let uniform = b.uniform(seed, offset, &problem.shape.scores())?;
-    let threshold = b.number(F64, probability);
-    let is_kept = b.compare(Comparison::GreaterOrEqual, uniform, threshold)?;
+    let is_kept = b.chance([seed, offset], &problem.shape.scores(), 1.0 - probability)?;
     let gain = b.number_for(problem.tensor("q"), 1.0 / (1.0 - probability));
     b.mul(is_kept, gain).map(Some)
 }

@@ -1,6 +1,7 @@
 //! Seeded random graphs, made to be awkward: any operation, type, rank, broadcast, gap and offset.
 
 mod attention;
+mod indexing;
 mod operations;
 
 use std::collections::HashMap;
@@ -80,10 +81,28 @@ impl Case {
                 if read.contains(&value.index) { case.one_in(6) } else { !case.one_in(6) };
             if is_wanted || Some(&value) == pool.last() {
                 let data_type = case.data_type();
-                case.output(value, data_type)?;
+                match case.updatable(value).filter(|_| case.one_in(2)) {
+                    Some(input) => case.graph.push_update(input, value)?,
+                    None => case.output(value, data_type)?,
+                };
             }
         }
         Ok(case)
+    }
+
+    /// An input that `value` could overwrite.
+    fn updatable(&mut self, value: Value) -> Option<Value> {
+        let graph = &self.graph;
+        let suits = |&&id: &&Id| {
+            let info = &graph.values[id];
+            info.storage == Storage::Input
+                && info.indices.is_none()
+                && info.spec.layout.is_disjoint()
+                && info.spec.dims() == graph.dims(value.index)
+        };
+        let inputs: Vec<_> =
+            graph.ports.iter().filter(suits).map(|&id| graph.handles[id]).collect();
+        self.rng.choice(inputs)
     }
 
     pub fn one_in(&mut self, count: usize) -> bool {
@@ -194,6 +213,7 @@ impl Case {
         let memory = |id: Id| {
             let spec = *self.graph.spec(id);
             let mut bytes = vec![0xff; spec.bytes()];
+            let id = self.graph.values[id].updates.unwrap_or(id);
             if self.graph.values[id].storage != Storage::Output {
                 let data = self.fixed.get(&id).cloned().unwrap_or_else(|| {
                     (0..spec.layout.len()).map(|_| self.number(spec.data_type)).collect()

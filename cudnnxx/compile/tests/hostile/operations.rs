@@ -5,7 +5,8 @@ use crate::DataType::{self, *};
 use crate::graph::{Running, Value};
 use crate::layout::{Dims, stretches};
 use crate::params::{
-    BinaryOp, Comparison, ConvolutionMode, Direction, PoolingMode, Real, Reduction, UnaryOp,
+    BinaryOp, Comparison, ConvolutionMode, Direction, PoolingMode, Real, Reduction, Softmax,
+    UnaryOp,
 };
 use crate::{Activation, Convolution, Layout, Norm, Pooling, Result, TensorSpec};
 
@@ -14,7 +15,7 @@ impl Case {
     pub(super) fn operation(&mut self) -> Result<Vec<Value>> {
         let rank = self.pick(&[0, 1, 2, 2, 2, 3, 3, 4, 4, 4, 5, 6]);
         let fresh = self.dims(rank);
-        Ok(vec![match self.rng.usize(..28) {
+        Ok(vec![match self.rng.usize(..38) {
             0..=10 => {
                 let x = self.tensor(|_| true, &fresh)?;
                 self.pointwise(x)?
@@ -25,7 +26,15 @@ impl Case {
             19..=21 => self.convolution()?,
             22..=23 => self.pooling()?,
             24..=26 => return self.norm(),
-            _ => return self.attention(),
+            27 => return self.attention(),
+            28 => self.view(&fresh)?,
+            29 => self.padding(&fresh)?,
+            30..=31 => self.indexed(&fresh)?,
+            32 => self.rotation()?,
+            33 => return self.cross_entropy(),
+            34..=35 => self.resizing()?,
+            36 => return self.grid_sampling(),
+            _ => self.random_numbers(&fresh)?,
         }])
     }
 
@@ -65,6 +74,11 @@ impl Case {
             Gelu,
             GeluTanh,
             Softplus(k),
+            Clamp(Real::new(-1.0), k),
+            Hardsigmoid,
+            Hardswish,
+            Mish,
+            Selu,
         ])
     }
 
@@ -73,9 +87,11 @@ impl Case {
         let activation = self.activation();
         let unary = self.pick(&[
             Identity, Abs, Neg, Reciprocal, Sqrt, Rsqrt, Exp, Log, Sin, Cos, Tan, Erf, Ceil, Floor,
+            Round, Sign,
         ]);
         let binary = self.pick(&[
             Add, Add, Add, Add, Sub, Sub, Mul, Mul, Mul, Div, Min, Max, Pow, Mod, AddSquare, Atan2,
+            Prelu,
         ]);
         let comparison =
             self.pick(&[Equal, NotEqual, Greater, GreaterOrEqual, Less, LessOrEqual, And, Or]);
@@ -115,6 +131,13 @@ impl Case {
         let x = self.tensor(|_| true, fresh)?;
         let dims = self.dims_of(x);
         let axes: Dims = (0..dims.len()).filter(|_| self.one_in(2)).collect();
+        if let Some(&axis) = axes.first().filter(|&&axis| dims[axis] > 0 && self.one_in(4)) {
+            return match self.rng.usize(..3) {
+                0 => self.graph.argmax(x, axis),
+                1 => self.graph.argmin(x, axis),
+                _ => self.graph.softmax(&Softmax::over(axis), x),
+            };
+        }
         let reduction = self.pick(&[
             Sum,
             Sum,
@@ -205,7 +228,7 @@ impl Case {
     }
 
     /// A tensor with a batch, channels and spatial dims that are not empty.
-    fn image(&mut self) -> Result<Value> {
+    pub(super) fn image(&mut self) -> Result<Value> {
         let mut fresh =
             Dims::from_slice(&[self.pick(&[1, 1, 2, 3]), self.pick(&[1, 3, 4, 8, 16, 16, 32])]);
         let rank = self.pick(&[1, 2, 2, 2, 3]);
@@ -286,20 +309,43 @@ impl Case {
             .iter()
             .map(|&dim| if is_global { dim } else { self.pick(&[1, 2, 2, 3, 3, 5]).min(dim) })
             .collect();
-        let padding: Dims = size
-            .iter()
-            .map(|&size| if self.one_in(2) { self.rng.usize(..size.min(3)) } else { 0 })
-            .collect();
+        let mut padding = || {
+            size.iter()
+                .map(|&size| if self.one_in(2) { self.rng.usize(..size.min(3)) } else { 0 })
+                .collect::<Dims>()
+        };
+        let [before, after] = [padding(), padding()];
         let stride: Dims = size.iter().map(|_| self.rng.usize(1..4)).collect();
-        let pooling = Pooling::new(
-            self.pick(&[Max, MaxDeterministic, Average, AverageExcludingPadding]),
-            &size,
-        )
-        .stride(stride)
-        .padding(padding);
+        let dilation: Dims = size
+            .iter()
+            .zip(&dims[2..])
+            .map(|(size, &dim)| if 2 * size <= dim + 1 { self.pick(&[1, 1, 2]) } else { 1 })
+            .collect();
+        let mode = self.pick(&[Max, MaxDeterministic, Average, AverageExcludingPadding]);
+        let plain = Pooling::new(mode, &size).stride(&stride).padding(&before);
+        let pooling = match self.rng.usize(..4) {
+            0 => Pooling::adaptive(
+                mode,
+                stride.iter().map(|_| self.pick(&[1, 1, 2, 3, 7])).collect::<Dims>(),
+            ),
+            1 => {
+                plain.asymmetric_padding(before, after).dilation(dilation).ceil_mode(self.one_in(2))
+            }
+            _ => plain,
+        };
         let pooled = pooling.output_layout(&Layout::packed(&dims)?)?;
         match self.rng.usize(..7) {
             0 if dims.len() == 4 => self.graph.upsample(x),
+            4 if !pooling.averages() => {
+                let (y, positions) = self.graph.max_pool_with_positions(&pooling, x)?;
+                self.output(positions, I32)?;
+                if self.one_in(2) {
+                    Ok(y)
+                } else {
+                    self.graph.max_pool_backward_at(&pooling, positions, y, dims)
+                }
+            }
+            1 | 3 if pooling.is_adaptive => self.graph.pool(&pooling, x),
             1 if !pooling.averages() => {
                 self.graph.max_pool_with_indices(&pooling, x).map(|(y, _)| y)
             }
@@ -327,10 +373,11 @@ impl Case {
         let x = self.tensor(|dims| !dims.is_empty(), &fresh)?;
         let layout = *self.graph.layout(x)?;
         let over = self.rng.usize(1..=layout.rank());
-        let norm = self.pick(
-            &[Norm::layer(over), Norm::rms(over), Norm::batch(), Norm::instance()]
-                [..(layout.rank() + 1).min(4)],
-        );
+        let channels = layout.dims().get(1).copied().unwrap_or(1);
+        let groups = self.pick(&[1, 2, 4, channels.max(1)]);
+        let grouped = Norm::group(if channels.is_multiple_of(groups) { groups } else { 1 });
+        let norms = [Norm::layer(over), Norm::rms(over), Norm::batch(), grouped, Norm::instance()];
+        let norm = self.pick(&norms[..[2, 4, 5][layout.rank().min(3) - 1]]);
         let parameters = norm.parameter_layout(&layout)?;
         let statistics = norm.statistics_layout(&layout)?;
         let scale = self.tensor_of(parameters.dims())?;
@@ -353,6 +400,7 @@ impl Case {
             return Ok(vec![next.mean, next.variance, normalized.inv_std, normalized.y]);
         }
         let bias = (!self.one_in(3)).then_some(bias);
+        let scale = (!self.one_in(4)).then_some(scale);
         let normalized = self.graph.norm(&norm, x, scale, bias)?;
         if !self.one_in(3) {
             return Ok(normalized
@@ -363,7 +411,11 @@ impl Case {
         }
         let saved_as = self.pick(&[F32, F32, F16]);
         let mean = normalized.mean.map(|mean| self.cast(mean, saved_as)).transpose()?;
-        let dy = self.tensor_of(layout.dims())?;
+        let mut dy = self.tensor_of(layout.dims())?;
+        if self.one_in(3) {
+            let again = self.graph.norm_again(&norm, x, scale, bias, (mean, normalized.inv_std))?;
+            dy = self.graph.activation_backward(Activation::SILU, again, dy)?;
+        }
         let gradients =
             self.graph.norm_backward(&norm, x, scale, (mean, normalized.inv_std), dy)?;
         Ok(vec![gradients.dbias, gradients.dscale, gradients.dx])

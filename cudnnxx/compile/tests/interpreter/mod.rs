@@ -1,14 +1,18 @@
 //! The meaning of a graph, in plain `f64`. It shares no code with the compiler or the executors.
 
 mod attention;
+mod indexing;
+mod language;
 mod norm;
 mod pointwise;
 mod products;
+mod random;
+mod sampling;
 mod windows;
 
 use super::array::Array;
 use super::number::{Math, Number};
-use crate::graph::{Id, Node, Op, Pointwise, Storage};
+use crate::graph::{Id, Node, Op, Pass, Pointwise, Storage};
 use crate::layout::Dims;
 use crate::params::{BinaryOp, Reduction};
 use crate::{DataType, Graph};
@@ -36,6 +40,7 @@ pub(super) fn evaluate(graph: &Graph, given: impl Fn(Id) -> Array) -> Vec<Array>
             Op::Pointwise(Pointwise::Binary(BinaryOp::Add), _) => {
                 node.inputs.iter().find_map(|&(_, id)| narrow[id])
             }
+            Op::Reshape | Op::Permute(_) | Op::Slice { .. } => narrow[node.input(0)],
             Op::Matmul | Op::Convolution(..) => {
                 Some(graph.spec(node.input(0)).data_type).filter(|factors| factors.size() == 2)
             }
@@ -52,7 +57,16 @@ pub(super) fn evaluate(graph: &Graph, given: impl Fn(Id) -> Array) -> Vec<Array>
                 || matches!(node.op, Op::Pool(pooling) | Op::PoolBackward(pooling) if pooling.averages());
             let moves = matches!(
                 node.op,
-                Op::Pointwise(..) | Op::Reshape | Op::Permute(_) | Op::Gather(_) | Op::Concat(_)
+                Op::Pointwise(..)
+                    | Op::Reshape
+                    | Op::Permute(_)
+                    | Op::Slice { .. }
+                    | Op::Gather(_)
+                    | Op::Concat(_)
+                    | Op::Pad(_, Pass::Forward)
+                    | Op::Take(_, Pass::Forward)
+                    | Op::WriteRows(_)
+                    | Op::Scatter { adds: false, .. }
             );
             assert_eq!(*result.dims, *graph.dims(id), "{}", node.op);
             let result = narrow[id]
@@ -100,17 +114,23 @@ impl Scope<'_> {
                 self.input(0).at(&source)
             }),
             &Op::Concat(axis) => Array::from_fn(dims, |index| self.concatenated(axis, index)),
-            Op::Gather(axes) => Array::from_fn(dims, |index| {
+            &Op::Slice { axis, start } => Array::from_fn(dims, |index| {
                 let mut source = Dims::from_slice(index);
-                for (position, &axis) in axes.iter().enumerate() {
-                    let at = self.input(1 + position).at(index).value;
-                    if !(0.0..self.input(0).dims[axis] as f64).contains(&at) {
-                        return Number::default();
-                    }
-                    source[axis] = at as usize;
-                }
+                source[axis] += start;
                 self.input(0).at(&source)
             }),
+            Op::Gather(axes) => self.gather(axes),
+            Op::Scatter { axes, adds } => self.scatter(axes, *adds),
+            &Op::Pad(padding, pass) => self.pad(&padding, pass),
+            &Op::Take(axis, pass) => self.take(axis, pass),
+            &Op::WriteRows(axis) => self.write_rows(axis),
+            &Op::ArgReduce(reduction, _) => self.extreme(reduction),
+            &Op::Rotate(rotary, pass) => self.rotate(rotary, pass),
+            &Op::Resize(resize, pass) => self.resize(&resize, pass),
+            Op::Draw(distribution) => self.draw(distribution),
+            Op::Dropout(probability) => self.dropout(probability.get()),
+            &Op::CrossEntropy(loss, pass) => return self.cross_entropy(&loss, pass),
+            &Op::SampleGrid(sampling, pass) => return self.sample_grid(&sampling, pass),
             Op::PartialSums => Array::from_fn(dims, |index| {
                 let rows = self.input(0).data.chunks(dims[dims.len() - 1]);
                 self.math
@@ -130,6 +150,15 @@ impl Scope<'_> {
             }
             other => panic!("neither a graph nor a region has {other}"),
         }]
+    }
+
+    /// For each element of a tensor with `dims`, the sum of the terms that are for its index.
+    fn add_up(&self, dims: &[usize], terms: impl IntoIterator<Item = (Dims, Number)>) -> Array {
+        let mut sums = Array::from_fn(dims, |_| Number::default());
+        let mut groups = vec![Vec::new(); sums.data.len()];
+        terms.into_iter().for_each(|(index, term)| groups[sums.position(&index)].push(term));
+        sums.data = groups.into_iter().map(|group| self.math.sum(group)).collect();
+        sums
     }
 
     fn concatenated(&self, axis: usize, index: &[usize]) -> Number {

@@ -2,6 +2,8 @@
 
 use super::{Array, Math, Number, Scope};
 use crate::Norm;
+use crate::layout::Dims;
+use crate::params::NormKind;
 
 /// Zero for no elements.
 fn mean(math: Math, x: &Array, kept: &[usize]) -> Array {
@@ -22,18 +24,47 @@ pub(super) fn moments(math: Math, x: &Array, kept: &[usize]) -> [Array; 2] {
     [centre, variance]
 }
 
+/// Group norm is another norm on tensors with a dim for the groups and one for the channels of each.
+#[derive(Clone, Copy)]
+struct Grouping(Option<usize>);
+
+impl Grouping {
+    fn of(norm: &Norm) -> Self {
+        Self(if let NormKind::Group(groups) = norm.kind { Some(groups) } else { None })
+    }
+
+    fn split_dims(self, dims: &[usize]) -> Dims {
+        self.0.map_or(dims.into(), |groups| {
+            [&[dims[0], groups, dims[1] / groups], &dims[2..]].concat().into()
+        })
+    }
+
+    fn split(self, array: &Array) -> Array {
+        Array { dims: self.split_dims(&array.dims), ..array.clone() }
+    }
+
+    fn join(self, mut array: Array) -> Array {
+        if self.0.is_some() {
+            let channels = array.dims.remove(2);
+            array.dims[1] *= channels;
+        }
+        array
+    }
+}
+
 impl Scope<'_> {
     pub(super) fn norm(&self, norm: &Norm) -> Vec<Array> {
         let math = self.math;
-        let x = self.input(0);
+        let grouping = Grouping::of(norm);
+        let given = |role| self.find(role).map(|array| grouping.split(array));
+        let x = &grouping.split(self.input(0));
         let kept = norm.statistics_layout(&self.graph.spec(self.node.input(0)).layout).unwrap();
-        let [centre, variance] = match self.find("given mean").zip(self.find("given variance")) {
-            Some((mean, variance)) => [mean.clone(), variance.clone()],
-            None if norm.has_mean() => moments(math, x, kept.dims()),
-            None => [
-                Array::from_fn(kept.dims(), |_| Number::default()),
-                mean(math, &x.map(|x| math.mul(x, x)), kept.dims()),
-            ],
+        let kept = grouping.split_dims(kept.dims());
+        let zeros = Array::from_fn(&kept, |_| Number::default());
+        let [centre, variance] = match given("given mean") {
+            Some(mean) => [mean, given("given variance").unwrap_or(zeros)],
+            None if norm.has_mean() => moments(math, x, &kept),
+            None => [zeros, mean(math, &x.map(|x| math.mul(x, x)), &kept)],
         };
         let inv_std = variance.map(|variance| {
             let spread = math.add(variance, Number::exact(norm.epsilon.get()));
@@ -42,14 +73,14 @@ impl Scope<'_> {
                 .unknown_if(spread.is_near_zero());
             if x.data.is_empty() { Number::default() } else { inverse }
         });
+        let inv_std = given("given inv_std").unwrap_or(inv_std);
+        let [scale, bias] = ["scale", "bias"].map(given);
         let y = Array::from_fn(&x.dims, |at| {
             let normal = math.mul(math.sub(x.at(at), centre.at(at)), inv_std.at(at));
-            math.add(
-                math.mul(normal, self.input(1).at(at)),
-                self.find("bias").map_or(Number::default(), |bias| bias.at(at)),
-            )
+            let scaled = scale.as_ref().map_or(normal, |scale| math.mul(normal, scale.at(at)));
+            math.add(scaled, bias.as_ref().map_or(Number::default(), |bias| bias.at(at)))
         });
-        let count = (x.data.len() / kept.len().max(1)) as f64;
+        let count = (x.data.len() / centre.data.len().max(1)) as f64;
         let moved =
             |role, present: &Array| {
                 let momentum = self.find("momentum")?.data[0];
@@ -66,15 +97,23 @@ impl Scope<'_> {
             .into_iter()
             .chain(next)
             .flatten()
+            .map(|array| grouping.join(array))
             .collect()
     }
 
     pub(super) fn norm_backward(&self, norm: &Norm) -> Vec<Array> {
         let math = self.math;
-        let [x, scale, inv_std, dy] =
-            ["x", "scale", "inv_std", "dy"].map(|role| self.find(role).unwrap());
+        let grouping = Grouping::of(norm);
+        let given = |role| self.find(role).map(|array| grouping.split(array));
+        let [x, inv_std, dy] = &["x", "inv_std", "dy"].map(|role| given(role).unwrap());
+        let ones = || {
+            Array::from_fn(&grouping.split_dims(self.graph.dims(self.node.outputs[1].1)), |_| {
+                Number::exact(1.0)
+            })
+        };
+        let scale = &given("scale").unwrap_or_else(ones);
         let centred =
-            self.find("mean").map_or(x.clone(), |mean| x.zip(mean, |x, mean| math.sub(x, mean)));
+            given("mean").map_or(x.clone(), |mean| x.zip(&mean, |x, mean| math.sub(x, mean)));
         let normal = centred.zip(inv_std, |x, inv_std| math.mul(x, inv_std));
         let weighted = dy.zip(scale, |dy, scale| math.mul(dy, scale));
         let along_ones = mean(math, &weighted, &inv_std.dims);
@@ -86,6 +125,8 @@ impl Scope<'_> {
             math.mul(rest, inv_std.at(at)).unknown_if(is_doubtful || !normal.at(at).is_ordinary())
         });
         let sum = |terms: &Array| terms.fold(&scale.dims, |group| math.sum(group.iter().copied()));
-        vec![dx, sum(&dy.zip(&normal, |dy, normal| math.mul(dy, normal))), sum(dy)]
+        [dx, sum(&dy.zip(&normal, |dy, normal| math.mul(dy, normal))), sum(dy)]
+            .map(|array| grouping.join(array))
+            .into()
     }
 }

@@ -1,7 +1,8 @@
-//! Elementwise operations and random numbers.
+//! Elementwise operations.
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
+use super::random::bits;
 use super::{Array, Math, Number, Scope, larger};
 use crate::graph::Pointwise;
 use crate::params::{BinaryOp, Comparison, UnaryOp};
@@ -31,9 +32,17 @@ impl Scope<'_> {
                 Pointwise::Binade => Number::exact(
                     f32::from_bits((input(0).value as f32).to_bits() & 0xff80_0000).into(),
                 ),
-                Pointwise::Uniform => {
-                    Number::exact(uniform([0, 1, 2].map(|position| input(position).value as i64)))
-                }
+                Pointwise::Position => Number::exact(
+                    index.iter().zip(self.dims()).fold(0, |position, (at, dim)| position * dim + at)
+                        as f64,
+                ),
+                Pointwise::RandomBits => Number::exact(
+                    bits(
+                        [0, 1].map(|position| input(position).value as i64),
+                        input(2).value as u64,
+                    )
+                    .into(),
+                ),
                 Pointwise::Unary(op) => unary(math, op, input(0)),
                 Pointwise::Binary(BinaryOp::Div) if compute.is_integer() => {
                     Number::exact((input(0).value / input(1).value).trunc())
@@ -57,33 +66,6 @@ impl Scope<'_> {
             }
         })
     }
-
-    pub(super) fn bernoulli(&self, probability: f64) -> Array {
-        let [seed, offset] = [0, 1].map(|position| self.input(position).data[0].value as i64);
-        let mut positions = 0..;
-        Array::from_fn(self.dims(), |_| {
-            Number::exact(
-                (uniform([seed, offset, positions.next().unwrap_or(0)]) < probability).into(),
-            )
-        })
-    }
-}
-
-/// The first word of Philox 4x32-10, as a fraction.
-fn uniform([seed, offset, position]: [i64; 3]) -> f64 {
-    let halves = |number: u64| [number as u32, (number >> 32) as u32];
-    let mut key = halves(seed as u64);
-    let mut counter = [halves(position as u64), halves(offset as u64)];
-    for _ in 0..10 {
-        let first = halves(0xd251_1f53 * u64::from(counter[0][0]));
-        let second = halves(0xcd9e_8d57 * u64::from(counter[1][0]));
-        counter = [
-            [second[1] ^ counter[0][1] ^ key[0], second[0]],
-            [first[1] ^ counter[1][1] ^ key[1], first[0]],
-        ];
-        key = [key[0].wrapping_add(0x9e37_79b9), key[1].wrapping_add(0xbb67_ae85)];
-    }
-    f64::from(counter[0][0]) / 2f64.powi(32)
 }
 
 fn compare(comparison: Comparison, a: Number, b: Number) -> Number {
@@ -116,8 +98,11 @@ fn unary(math: Math, op: UnaryOp, x: Number) -> Number {
         UnaryOp::Erf => (libm::erf, false),
         UnaryOp::Ceil => (f64::ceil, false),
         UnaryOp::Floor => (f64::floor, false),
+        UnaryOp::Round => (f64::round_ties_even, false),
+        UnaryOp::Sign => (|x| f64::from(i8::from(x > 0.0) - i8::from(x < 0.0)), false),
     };
-    math.apply([x], |[x]| function(x)).unknown_if(is_doubtful)
+    let result = Number::apply([x], |[x]| function(x)).unknown_if(is_doubtful);
+    if matches!(op, UnaryOp::Floor | UnaryOp::Round) { result } else { result.rounded(math.0, 4.0) }
 }
 
 fn binary(math: Math, op: BinaryOp, a: Number, b: Number) -> Number {
@@ -132,9 +117,12 @@ fn binary(math: Math, op: BinaryOp, a: Number, b: Number) -> Number {
         BinaryOp::Pow => (|[a, b]| a.powf(b), a.is_near_zero() || (a.value < 0.0 && b.error > 0.0)),
         BinaryOp::Mod => (
             |[a, b]| a % b,
-            a.error + (a.value / b.value).abs() * b.error > 0.1 * b.value.abs() || b.is_near_zero(),
+            Number::apply([a, b], |[a, b]| (a / b).trunc()).error > 0.0 || b.is_near_zero(),
         ),
         BinaryOp::AddSquare => return math.add(a, math.mul(b, b)),
+        BinaryOp::Prelu => {
+            (|[a, b]| if a > 0.0 { a } else { a * b }, a.is_near_zero() && !b.is_ordinary())
+        }
         BinaryOp::Atan2 => (|[a, b]| a.atan2(b), a.is_near_zero()),
     };
     math.apply([a, b], function).unknown_if(is_doubtful)
@@ -144,7 +132,7 @@ fn binary(math: Math, op: BinaryOp, a: Number, b: Number) -> Number {
 fn cancellation(math: Math, activation: Activation, x: Number, factor: f64) -> f64 {
     use Activation::*;
     match activation {
-        Identity | Relu | ClippedRelu(_) | LeakyRelu(_) => 0.0,
+        Identity | Relu | ClippedRelu(_) | LeakyRelu(_) | Clamp(..) => 0.0,
         _ if x.value.is_infinite() || x.error > 0.1 => f64::INFINITY,
         _ if x.value.is_nan() => 0.0,
         _ => Number::exact(factor * (1.0 + x.value.abs())).rounded(math.0, 4.0).error,
@@ -153,6 +141,12 @@ fn cancellation(math: Math, activation: Activation, x: Number, factor: f64) -> f
 
 fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
+}
+
+const SELU: [f64; 2] = [1.050_700_987_355_480_5, 1.673_263_242_354_377_3];
+
+fn softplus(x: f64) -> f64 {
+    activate(Activation::Softplus(1.0.into()), x)
 }
 
 fn gelu_angle(x: f64) -> f64 {
@@ -172,6 +166,11 @@ fn activate(activation: Activation, x: f64) -> f64 {
         Activation::Swish(beta) => x * sigmoid(beta.get() * x),
         Activation::Gelu => x * 0.5 * libm::erfc(-x * FRAC_1_SQRT_2),
         Activation::GeluTanh => x * sigmoid(2.0 * gelu_angle(x)),
+        Activation::Clamp(lowest, highest) => x.clamp(lowest.get(), highest.get()),
+        Activation::Hardsigmoid => (x / 6.0 + 0.5).clamp(0.0, 1.0),
+        Activation::Hardswish => x * activate(Activation::Hardsigmoid, x),
+        Activation::Mish => x * softplus(x).tanh(),
+        Activation::Selu => SELU[0] * activate(Activation::Elu(SELU[1].into()), x),
         Activation::Softplus(beta) if beta.get() * x > 100.0 => x,
         Activation::Softplus(beta) => (beta.get() * x).exp().ln_1p() / beta.get(),
     }
@@ -197,5 +196,11 @@ fn gradient(activation: Activation, dy: f64, x: f64) -> f64 {
             sigmoid(2.0 * gelu_angle(x)) + 2.0 * x * slope * bell(2.0 * gelu_angle(x))
         }
         Activation::Softplus(beta) => sigmoid(beta.get() * x),
+        Activation::Clamp(lowest, highest) => (lowest.get()..=highest.get()).contains(&x).into(),
+        Activation::Hardsigmoid => f64::from(x.abs() < 3.0) / 6.0,
+        Activation::Hardswish if x.abs() < 3.0 => (2.0 * x + 3.0) / 6.0,
+        Activation::Hardswish => (x > 0.0).into(),
+        Activation::Mish => softplus(x).tanh() + x * sigmoid(x) * 4.0 * bell(2.0 * softplus(x)),
+        Activation::Selu => SELU[0] * gradient(Activation::Elu(SELU[1].into()), 1.0, x),
     }
 }

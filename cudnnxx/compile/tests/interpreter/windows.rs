@@ -1,86 +1,124 @@
-//! Pooling, upsampling, and the windows that the compiler makes of them.
+//! Pooling, upsampling, and the windows that the compiler makes.
 
+use super::indexing::first_maximum;
+use super::sampling::sampled;
 use super::{Array, Number, Scope, maximum};
 use crate::Pooling;
 use crate::compile::tests::array::indices;
-use crate::graph::{Fold, Window, WindowAxis};
+use crate::graph::{Fold, Pass, Side, Sliding, Window};
 use crate::layout::Dims;
 use crate::params::PoolingMode;
 
-/// Each element of a tensor with `dims` that is in the window at `index`, with its place in the window.
-fn taps(axes: &[WindowAxis], dims: &[usize], index: &[usize]) -> Vec<(usize, Dims)> {
-    let sizes: Dims = axes.iter().map(|axis| axis.size).collect();
-    let locate = |(place, tap): (usize, Dims)| {
-        let mut at = Dims::from_slice(index);
-        for (dim, axis) in (2..).zip(axes) {
-            at[dim] = (index[dim] * axis.stride + tap[dim - 2])
-                .checked_sub(axis.padding)
-                .filter(|&at| at < dims[dim])?;
-        }
-        Some((place, at))
-    };
-    indices(&sizes).enumerate().filter_map(locate).collect()
+/// An element of a window.
+struct Tap {
+    /// Its row-major position in the window, and in the image.
+    places: [usize; 2],
+    at: Dims,
 }
 
-fn axes_of(pooling: &Pooling) -> Vec<WindowAxis> {
+/// The coordinates of the window at `position` of `count`, on a dim of `extent`. Padding has some too.
+fn coordinates(side: &Side, position: usize, count: usize, extent: usize) -> Vec<i64> {
+    match *side {
+        Side::Sliding(side) => (0..side.size)
+            .map(|tap| (position * side.stride + tap * side.dilation) as i64 - side.padding as i64)
+            .collect(),
+        _ => (position * extent / count..((position + 1) * extent).div_ceil(count))
+            .map(|at| at as i64)
+            .collect(),
+    }
+}
+
+/// The elements of an `image` that are in the window at `index` of `pooled`.
+fn taps(sides: &[Side], [image, pooled]: [&[usize]; 2], index: &[usize]) -> Vec<Tap> {
+    let along: Vec<_> = (2..)
+        .zip(sides)
+        .map(|(dim, side)| coordinates(side, index[dim], pooled[dim], image[dim]))
+        .collect();
+    let locate = |(place, tap): (usize, Dims)| {
+        let mut at = Dims::from_slice(index);
+        for (dim, along) in (2..).zip(&along) {
+            at[dim] = usize::try_from(along[tap[dim - 2]]).ok().filter(|&at| at < image[dim])?;
+        }
+        let in_image = (2..at.len()).fold(0, |position, dim| position * image[dim] + at[dim]);
+        Some(Tap { places: [place, in_image], at })
+    };
+    indices(&along.iter().map(Vec::len).collect::<Dims>()).enumerate().filter_map(locate).collect()
+}
+
+fn sides_of(pooling: &Pooling) -> Vec<Side> {
     let rank = pooling.size.given().unwrap_or(0);
-    let [size, stride, padding] = [&pooling.size, &pooling.window.stride, &pooling.window.before]
-        .map(|setting| setting.get(rank));
-    (0..rank)
-        .map(|axis| WindowAxis { size: size[axis], stride: stride[axis], padding: padding[axis] })
-        .collect()
+    let window = &pooling.window;
+    let side = |axis: usize| {
+        let [size, stride, padding, dilation] =
+            [pooling.size, window.stride, window.before, window.dilation]
+                .map(|setting| setting.get(rank)[axis]);
+        if pooling.is_adaptive {
+            Side::Adaptive
+        } else {
+            Side::Sliding(Sliding { size, stride, padding, dilation })
+        }
+    };
+    (0..rank).map(side).collect()
+}
+
+/// What the sum of the window at `index` is divided by.
+fn divisor(pooling: &Pooling, dims @ [image, pooled]: [&[usize]; 2], index: &[usize]) -> f64 {
+    let sides = sides_of(pooling);
+    let with_padding = |(dim, side): (usize, &Side)| {
+        let end = (image[dim] + pooling.window.after.get(sides.len())[dim - 2]) as i64;
+        coordinates(side, index[dim], pooled[dim], image[dim])
+            .iter()
+            .filter(|&&at| at < end)
+            .count()
+    };
+    let count = if pooling.mode == PoolingMode::Average {
+        (2..).zip(&sides).map(with_padding).product()
+    } else {
+        taps(&sides, dims, index).len()
+    };
+    count as f64
 }
 
 /// The place of the first maximum, or of the last NaN.
-fn chosen(x: &Array, taps: &[(usize, Dims)]) -> Number {
-    let elements = || taps.iter().map(|(place, at)| (*place, x.at(at)));
-    let (place, best) = elements()
-        .reduce(
-            |best, next| {
-                if next.1.value > best.1.value || next.1.value.is_nan() { next } else { best }
-            },
-        )
-        .unwrap_or_default();
-    let rivals = |(other, rival): (usize, Number)| {
-        let doubt = best.error + rival.error;
-        doubt.is_infinite() || (other != place && doubt > 0.0 && best.value - rival.value <= doubt)
-    };
-    Number::exact(place as f64).unknown_if(elements().any(rivals))
+fn chosen(x: &Array, taps: &[Tap], in_image: bool) -> Number {
+    first_maximum(
+        &taps
+            .iter()
+            .map(|tap| (tap.places[usize::from(in_image)], x.at(&tap.at)))
+            .collect::<Vec<_>>(),
+        true,
+    )
+}
+
+fn largest(x: &Array, taps: &[Tap]) -> Number {
+    if taps.is_empty() {
+        Number::exact(f64::NEG_INFINITY)
+    } else {
+        maximum(taps.iter().map(|tap| x.at(&tap.at)))
+    }
 }
 
 impl Scope<'_> {
-    fn slide(&self, axes: &[WindowAxis], fold: impl Fn(&[(usize, Dims)]) -> Number) -> Array {
-        Array::from_fn(self.dims(), |index| fold(&taps(axes, &self.input(0).dims, index)))
+    fn slide(&self, sides: &[Side], fold: impl Fn(&[usize], &[Tap]) -> Number) -> Array {
+        Array::from_fn(self.dims(), |index| {
+            fold(index, &taps(sides, [&self.input(0).dims, self.dims()], index))
+        })
     }
 
-    /// Gives each element of the result the `share` of each window that it is in, and folds those.
-    fn spread(
-        &self,
-        axes: &[WindowAxis],
-        share: impl Fn(&[usize], usize, usize) -> Number,
-        averages: bool,
-    ) -> Array {
-        let mut result = Array::from_fn(self.dims(), |_| Number::default());
-        let mut shares = vec![Vec::new(); result.data.len()];
+    /// Gives each element of the result the sum of its `share` of each window that it is in.
+    fn spread(&self, sides: &[Side], share: impl Fn(&[usize], &[Tap], &Tap) -> Number) -> Array {
+        let mut shares = Vec::new();
         for index in indices(&self.input(0).dims) {
-            let taps = taps(axes, self.dims(), &index);
-            taps.iter().for_each(|(place, at)| {
-                shares[result.position(at)].push(share(&index, *place, taps.len()))
-            });
+            let taps = taps(sides, [self.dims(), &self.input(0).dims], &index);
+            shares.extend(taps.iter().map(|tap| (tap.at.clone(), share(&index, &taps, tap))));
         }
-        let fold = |shares: Vec<Number>| {
-            let count = if averages { shares.len() } else { 1 };
-            self.math.scale(self.math.sum(shares), 1.0 / count as f64)
-        };
-        result.data = shares.into_iter().map(fold).collect();
-        result
+        self.add_up(self.dims(), shares)
     }
 
-    fn mean(&self, taps: &[(usize, Dims)], count: usize) -> Number {
-        self.math.scale(
-            self.math.sum(taps.iter().map(|(_, at)| self.input(0).at(at))),
-            1.0 / count as f64,
-        )
+    fn mean(&self, taps: &[Tap], count: f64) -> Number {
+        self.math
+            .scale(self.math.sum(taps.iter().map(|tap| self.input(0).at(&tap.at))), count.recip())
+            .unknown_if(count == 0.0)
     }
 
     fn if_chosen(&self, index: &[usize], place: usize, chosen: Number) -> Number {
@@ -89,30 +127,31 @@ impl Scope<'_> {
     }
 
     pub(super) fn pool(&self, pooling: &Pooling) -> Vec<Array> {
-        let axes = axes_of(pooling);
+        let sides = sides_of(pooling);
         let x = self.input(0);
-        let pooled = self.slide(&axes, |taps| match pooling.mode {
-            PoolingMode::Average => self.mean(taps, axes.iter().map(|axis| axis.size).product()),
-            PoolingMode::AverageExcludingPadding => self.mean(taps, taps.len()),
-            _ => maximum(taps.iter().map(|(_, at)| x.at(at))),
+        let pooled = self.slide(&sides, |index, taps| match pooling.averages() {
+            true => self.mean(taps, divisor(pooling, [&x.dims, self.dims()], index)),
+            false => largest(x, taps).unknown_if(taps.is_empty() && !self.data_type(0).is_float()),
         });
-        vec![pooled, self.slide(&axes, |taps| chosen(x, taps))]
+        let in_image = self.node.find("positions").is_some();
+        vec![pooled, self.slide(&sides, |_, taps| chosen(x, taps, in_image))]
     }
 
     pub(super) fn pool_backward(&self, pooling: &Pooling) -> Array {
-        let axes = axes_of(pooling);
-        let size: usize = axes.iter().map(|axis| axis.size).product();
-        let share = |index: &[usize], place, inside: usize| match (pooling.mode, self.find("x")) {
-            (PoolingMode::Average, _) => {
-                self.math.scale(self.input(0).at(index), 1.0 / size as f64)
+        let dy = self.input(0);
+        self.spread(&sides_of(pooling), |index, taps, tap| match self.node.inputs.get(1) {
+            _ if pooling.averages() => self
+                .math
+                .scale(dy.at(index), divisor(pooling, [self.dims(), &dy.dims], index).recip()),
+            Some(("x", _)) => {
+                self.if_chosen(index, tap.places[0], chosen(self.input(1), taps, false))
             }
-            (PoolingMode::AverageExcludingPadding, _) => {
-                self.math.scale(self.input(0).at(index), 1.0 / inside as f64)
-            }
-            (_, Some(x)) => self.if_chosen(index, place, chosen(x, &taps(&axes, &x.dims, index))),
-            (_, None) => self.if_chosen(index, place, self.input(1).at(index)),
-        };
-        self.spread(&axes, share, false)
+            given => self.if_chosen(
+                index,
+                tap.places[usize::from(matches!(given, Some(("positions", _))))],
+                self.input(1).at(index),
+            ),
+        })
     }
 
     pub(super) fn upsample(&self) -> Array {
@@ -125,33 +164,52 @@ impl Scope<'_> {
         })
     }
 
-    pub(super) fn window(&self, Window { fold, transposed, axes }: &Window) -> Array {
+    pub(super) fn window(
+        &self,
+        &Window { fold, transposed, indexes_image, ref sides }: &Window,
+    ) -> Array {
         let x = self.input(0);
-        let share = |index: &[usize], place, _| {
-            self.find("indices")
-                .map_or(x.at(index), |indices| self.if_chosen(index, place, indices.at(index)))
+        if matches!(sides[0], Side::Sampled(_)) {
+            return self.interpolate(
+                if transposed { Pass::Backward } else { Pass::Forward },
+                |axis, position, _, _| match &sides[axis] {
+                    Side::Sampled(side) => sampled(self.math, side, position),
+                    _ => unreachable!(),
+                },
+            );
+        }
+        let weighted = |at: &[usize], tap: &Tap| {
+            let weights = self.input(1 + sides.len());
+            let weight = weights.data[at[1] * weights.data.len() / weights.dims[1] + tap.places[0]];
+            self.math.mul(x.at(at), weight)
         };
-        let weight = |channel: usize, place: usize| {
-            self.find("weights")
-                .map(|w| w.data[channel * w.data.len() / w.dims[1] + place])
-                .unwrap()
-        };
-        let weighted =
-            |index: &[usize], place, _| self.math.mul(x.at(index), weight(index[1], place));
         match fold {
-            Fold::WeightedSum if !self.find("weights").unwrap().is_ordinary() => {
+            Fold::WeightedSum if !self.input(1 + sides.len()).is_ordinary() => {
                 Array::from_fn(self.dims(), |_| Number::default().unknown_if(true))
             }
-            Fold::WeightedSum if *transposed => self.spread(axes, weighted, false),
-            Fold::WeightedSum => self.slide(axes, |taps| {
-                self.math.sum(taps.iter().map(|(place, at)| weighted(at, *place, 0)))
+            Fold::WeightedSum if transposed => {
+                self.spread(sides, |index, _, tap| weighted(index, tap))
+            }
+            Fold::WeightedSum => self.slide(sides, |_, taps| {
+                self.math.sum(taps.iter().map(|tap| weighted(&tap.at, tap)))
             }),
-            _ if *transposed => self.spread(axes, share, *fold == Fold::Mean),
-            Fold::Max => self.slide(axes, |taps| maximum(taps.iter().map(|(_, at)| x.at(at)))),
-            Fold::ArgMax => self.slide(axes, |taps| chosen(x, taps)),
-            _ => self.slide(axes, |taps| {
-                self.mean(taps, if *fold == Fold::Mean { taps.len() } else { 1 })
+            Fold::SumOfChosen => self.spread(sides, |index, _, tap| {
+                self.if_chosen(
+                    index,
+                    tap.places[usize::from(indexes_image)],
+                    self.input(1 + sides.len()).at(index),
+                )
             }),
+            Fold::Sum if transposed => self.spread(sides, |index, _, _| x.at(index)),
+            Fold::Mean if transposed => {
+                let counts = self.spread(sides, |_, _, _| Number::exact(1.0));
+                self.spread(sides, |index, _, _| x.at(index))
+                    .zip(&counts, |sum, count| self.math.scale(sum, count.value.recip()))
+            }
+            Fold::Max => self.slide(sides, |_, taps| largest(x, taps)),
+            Fold::ArgMax => self.slide(sides, |_, taps| chosen(x, taps, indexes_image)),
+            Fold::Sum => self.slide(sides, |_, taps| self.mean(taps, 1.0)),
+            Fold::Mean => self.slide(sides, |_, taps| self.mean(taps, taps.len() as f64)),
         }
     }
 }

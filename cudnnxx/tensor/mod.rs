@@ -1,8 +1,14 @@
 //! A layout over device memory.
 
+mod destination;
+mod split;
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
+
+pub use destination::Destination;
+pub use split::{SplitMemory, TensorPart};
 
 use crate::cuda::{self, DeviceBuffer, FrozenBuffer, Memory, MemoryMut, Stream};
 use crate::{Element, Error, Format, Layout, Result, TensorSpec};
@@ -154,6 +160,16 @@ impl<T: Element, M: Memory<T>> Tensor<T, M> {
         }
     }
 
+    /// A new tensor on `stream` with these dims, in their order here but with no gaps, and with unspecified contents.
+    pub fn uninit_like<U: Element>(&self, stream: &impl AsRef<Stream>) -> Result<Tensor<U>> {
+        Tensor::uninit(stream, self.layout.like(self.dims())?)
+    }
+
+    /// Like [`uninit_like`](Self::uninit_like), full of zeros.
+    pub fn zeros_like<U: Element>(&self, stream: &impl AsRef<Stream>) -> Result<Tensor<U>> {
+        Tensor::zeros(stream, self.layout.like(self.dims())?)
+    }
+
     /// Keeps a range of one dim.
     pub fn narrow(self, axis: usize, range: Range<usize>) -> Result<Self> {
         let (layout, offset) = self.layout.narrow(axis, range)?;
@@ -208,8 +224,30 @@ impl<T: Element, M> fmt::Debug for Tensor<T, M> {
 }
 
 /// Another implementation could answer differently when asked twice, between a check and a launch.
-mod sealed {
-    pub trait Sealed {}
+pub(crate) mod sealed {
+    use crate::cuda::{Lease, Stream};
+    use crate::{DataType, Layout, Result};
+
+    /// An output in a type of its own. The layout lies within the lease, from the offset on.
+    pub struct Redirected<'a> {
+        pub data_type: DataType,
+        pub lease: Result<Lease<'a>>,
+        pub offset: usize,
+        pub layout: &'a Layout,
+    }
+
+    pub trait Sealed {
+        /// For an output that is no plain tensor, whether results are added to it.
+        #[inline]
+        fn accumulates(&self) -> Option<bool> {
+            None
+        }
+
+        /// Lends such an output.
+        fn redirect(&mut self, _: &Stream) -> Option<Redirected<'_>> {
+            None
+        }
+    }
 
     impl<T, M> Sealed for super::Tensor<T, M> {}
 }
