@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import layers
 import torch
-from measure import checked, micros, pattern, report
+from measure import checked, pattern
 from torch.nn import functional
 
 
@@ -117,7 +118,6 @@ class Bench:
             "batched-matmul",
             functools.partial(torch.bmm, *self.inputs([batch, 384, 96], [batch, 96, 384])),
         )
-        report(f"wide/dropout{self.suffix}", "pytorch", micros(lambda: torch.dropout(x, 0.1, True)))
 
     def sequences(self, batch: int, steps: int) -> None:
         x, dy = self.inputs([steps, batch, 320], [steps, batch, 320])
@@ -158,3 +158,6 @@ def wide() -> None:
         Bench(True, f"/nhwc/{size}").images(images, side)
         Bench(False, f"/{size}").rows(rows)
         Bench(False, f"/{size}").sequences(images, steps)
+        layers.images(Bench(False, f"/nchw/{size}"), images, side)
+        layers.images(Bench(True, f"/nhwc/{size}"), images, side)
+        layers.tokens(Bench(False, f"/{size}"), rows)

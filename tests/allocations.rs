@@ -62,7 +62,8 @@ fn warm_launches_allocate_nothing() -> Result<()> {
         dnn.matmul(&x, &x, &Epilogue::new(), &mut y)?;
         dnn.pool(&Pooling::max([1, 1]), &x, &mut y)?;
         dnn.softmax(&Softmax::over(1), &x, &mut y)?;
-        dnn.binary(BinaryOp::Add, &x, &bias, &mut y)?;
+        dnn.binary(BinaryOp::Add, &x, &bias, &mut Destination::add_to(&mut y))?;
+        dnn.norm(&Norm::group(4), &x, Affine::none(), Statistics::none(), &mut y)?;
         dnn.norm(&Norm::layer(1), &x, Affine::new(&bias, &bias), Statistics::none(), &mut y)?;
         dnn.attention(
             &Attention::new(),

@@ -10,6 +10,7 @@ mod calls;
 mod checkpoint;
 mod convolutions;
 mod fusions;
+mod layers;
 mod measure;
 #[path = "../../examples/resnet/model.rs"]
 mod model;

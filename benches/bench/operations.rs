@@ -7,15 +7,14 @@ use std::time::Instant;
 use anyhow::Result;
 use cudnnxx::descriptor::rnn::{Cell, Rnn, RnnDescriptor, Sequences, State, StateMut};
 use cudnnxx::descriptor::{
-    CtcLossDescriptor, CtcTargets, DropoutDescriptor, LrnDescriptor, SpatialTransformerDescriptor,
-    set_tensor,
+    CtcLossDescriptor, CtcTargets, LrnDescriptor, SpatialTransformerDescriptor, set_tensor,
 };
 use cudnnxx::indices::Lengths;
 use cudnnxx::ops::*;
 use cudnnxx::params::*;
 use cudnnxx::{Cudnn, Float, Format, Layout, Options, Tensor, bf16, f16};
 
-use crate::measure::{checked, pattern, report, scaled, time};
+use crate::measure::{checked, pattern, scaled, time};
 
 const CAUSAL: Attention = Attention::new().causal(Diagonal::TopLeft);
 const HEADS: [usize; 4] = [4, 32, 4096, 128];
@@ -62,19 +61,19 @@ pub fn start_attention(folder: &Path, name: &str) -> Result<()> {
 }
 
 /// One layout and one size of the cases.
-struct Bench {
-    dnn: Cudnn,
-    format: Format,
-    suffix: String,
+pub struct Bench {
+    pub dnn: Cudnn,
+    pub format: Format,
+    pub suffix: String,
 }
 
 impl Bench {
-    fn new(dnn: &Cudnn, format: Format, suffix: &str) -> Self {
+    pub fn new(dnn: &Cudnn, format: Format, suffix: &str) -> Self {
         Self { dnn: dnn.clone(), format, suffix: suffix.into() }
     }
 
     /// Patterns with the seeds 1, 2 and so on. They also serve as places for results.
-    fn inputs<T: Float, const N: usize>(&self, dims: [&[usize]; N]) -> Result<[Tensor<T>; N]> {
+    pub fn inputs<T: Float, const N: usize>(&self, dims: [&[usize]; N]) -> Result<[Tensor<T>; N]> {
         let tensors = dims
             .into_iter()
             .zip(1..)
@@ -82,7 +81,7 @@ impl Bench {
         Ok(tensors.collect::<Result<Vec<_>>>()?.try_into().expect("there are N"))
     }
 
-    fn case<T: Float>(
+    pub fn case<T: Float>(
         &self,
         name: &str,
         y: &mut Tensor<T>,
@@ -115,7 +114,7 @@ impl Bench {
     }
 
     /// The parameters are of `P`, as PyTorch is given them.
-    fn norm<P: Float>(&self, name: &str, norm: Norm, dims: &[usize]) -> Result<()> {
+    pub fn norm<P: Float>(&self, name: &str, norm: Norm, dims: &[usize]) -> Result<()> {
         let layout = Layout::packed(dims)?;
         let (parameters, statistics) =
             ([norm.parameter_layout(&layout)?.len()], [norm.statistics_layout(&layout)?.len()]);
@@ -159,9 +158,7 @@ impl Bench {
         let [x, other, small, w, bias, mut y, mut pooled] =
             self.inputs::<f16, 7>([dims, dims, half, &[96, 96, 4, 4], &[96, 1, 1], dims, half])?;
         let up = Convolution::new().stride([2, 2]).padding([1, 1]);
-        self.case("transposed", &mut y, |dnn, y| {
-            dnn.conv_transpose(&up, &small, &w, &Epilogue::new(), y)
-        })?;
+        self.case("transposed", &mut y, |dnn, y| dnn.conv_transpose(&up, &small, &w, None, y))?;
         for (name, pooling) in [
             ("max-pool", Pooling::max([3, 3]).stride([2, 2]).padding([1, 1])),
             ("average-pool", Pooling::average([2, 2])),
@@ -191,7 +188,8 @@ impl Bench {
         }?;
         self.case("relayout", &mut Tensor::<f16>::uninit(&self.dnn, turned)?, |dnn, y| {
             dnn.copy(&x, y)
-        })
+        })?;
+        self.image_layers(n, side)
     }
 
     fn rows(&self, rows: usize) -> Result<()> {
@@ -237,19 +235,12 @@ impl Bench {
         })?;
         let [a, b, mut wide] = self.inputs::<f32, 3>([dims, &[1536, 1536], dims])?;
         self.case("cast", &mut wide, |dnn, y| dnn.copy(&x, y))?;
-        self.case("matmul-f32", &mut wide, |dnn, y| dnn.matmul(&a, &b, &Epilogue::new(), y))?;
+        self.case("matmul-f32", &mut wide, |dnn, y| dnn.matmul(&a, &b, None, y))?;
         let batch = rows.div_ceil(256);
         let [a, b, mut c] =
             self.inputs::<f16, 3>([&[batch, 384, 96], &[batch, 96, 384], &[batch, 384, 384]])?;
-        self.case("batched-matmul", &mut c, |dnn, y| dnn.matmul(&a, &b, &Epilogue::new(), y))?;
-        let dropout = DropoutDescriptor::new(&self.dnn, 0.1, 1)?;
-        report(
-            &format!("wide/dropout{}", self.suffix),
-            "cudnnxx",
-            time(&self.dnn, || dropout.forward(&x, &mut y).map(drop))?,
-            ().into(),
-        );
-        Ok(())
+        self.case("batched-matmul", &mut c, |dnn, y| dnn.matmul(&a, &b, None, y))?;
+        self.token_layers(rows)
     }
 
     fn sequences(&self, batch: usize, steps: usize) -> Result<()> {

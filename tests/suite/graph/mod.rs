@@ -1,6 +1,7 @@
 mod broadcasts;
 mod building;
 mod convolution;
+mod layers;
 mod operations;
 mod pattern;
 mod patterns;

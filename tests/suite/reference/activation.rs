@@ -6,7 +6,7 @@ use cudnnxx::Activation;
 use cudnnxx::params::Real;
 
 /// The first seven have descriptors.
-pub const ALL: [Activation; 11] = {
+pub const ALL: [Activation; 16] = {
     use Activation::*;
     [
         Identity,
@@ -20,6 +20,11 @@ pub const ALL: [Activation; 11] = {
         GeluTanh,
         LeakyRelu(Real::new(0.1)),
         Softplus(Real::new(2.0)),
+        Clamp(Real::new(-0.7), Real::new(2.3)),
+        Hardsigmoid,
+        Hardswish,
+        Mish,
+        Selu,
     ]
 };
 
@@ -45,6 +50,13 @@ pub fn apply(activation: Activation, x: f64) -> f64 {
             0.5 * x * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
         }
         Activation::Softplus(beta) => (beta.get() * x).exp().ln_1p() / beta.get(),
+        Activation::Clamp(lowest, highest) => x.clamp(lowest.get(), highest.get()),
+        Activation::Hardsigmoid => ((x + 3.0) / 6.0).clamp(0.0, 1.0),
+        Activation::Hardswish => x * ((x + 3.0) / 6.0).clamp(0.0, 1.0),
+        Activation::Mish => x * x.exp().ln_1p().tanh(),
+        Activation::Selu => {
+            1.050_700_987_355_480_5 * apply(Activation::Elu(1.673_263_242_354_377_3.into()), x)
+        }
         other => panic!("no reference for {other:?}"),
     }
 }
