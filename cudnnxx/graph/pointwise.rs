@@ -21,6 +21,8 @@ pub(crate) enum Pointwise {
     Binade,
     /// Each element's row-major position in the result. It has no inputs.
     Position,
+    /// `cos(2 π x)`, which needs no long reduction of its argument.
+    CosineOfTurn,
     /// 32 bits, which a seed, a counter and a position decide.
     RandomBits,
     Activation(Activation),

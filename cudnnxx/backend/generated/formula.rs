@@ -17,6 +17,7 @@ pub(super) fn formula(op: Pointwise, compute: DataType) -> String {
         Pointwise::Not => "!a",
         Pointwise::Select => "c ? a : b",
         Pointwise::Cast | Pointwise::Index(_) | Pointwise::Position => "a",
+        Pointwise::CosineOfTurn => "cospi@(2 * a)",
         Pointwise::Binade => "binade(a)",
         Pointwise::RandomBits => "random_bits(a, b, c)",
         Pointwise::Activation(activation) => activate(activation),

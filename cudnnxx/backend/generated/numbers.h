@@ -127,14 +127,21 @@ INLINE f32 larger(f32 a, f32 b) {
 }
 #endif
 
+struct RandomWords { u32 at[4]; };
+
 // Philox 4x32 with ten rounds (Salmon et al., 2011). Four neighbouring positions share its words.
-INLINE u32 random_bits(i64 seed, i64 counter, i64 position) {
-  u32 a = position >> 2, b = position >> 34, c = counter, d = (u64)counter >> 32;
+INLINE RandomWords random_words(i64 seed, i64 counter, i64 position) {
+  u32 a = position >> 2, b = position >> 2 >> 32, c = counter, d = (u64)counter >> 32;
   u32 low_key = seed, high_key = (u64)seed >> 32;
   EACH(round, 10) {
     const u64 first = (u64)0xd2511f53 * a, second = (u64)0xcd9e8d57 * c;
     a = second >> 32 ^ b ^ low_key, b = second, c = first >> 32 ^ d ^ high_key, d = first;
     low_key += 0x9e3779b9, high_key += 0xbb67ae85;
   }
-  return position & 2 ? (position & 1 ? d : c) : (position & 1 ? b : a);
+  return {{a, b, c, d}};
+}
+
+INLINE u32 random_bits(i64 seed, i64 counter, i64 position) {
+  const RandomWords words = random_words(seed, counter, position);
+  return position & 2 ? (position & 1 ? words.at[3] : words.at[2]) : (position & 1 ? words.at[1] : words.at[0]);
 }

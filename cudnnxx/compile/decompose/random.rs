@@ -1,11 +1,10 @@
 //! Random numbers and dropout, from random bits.
 
-use std::f64::consts::TAU;
-
 use crate::DataType::{self, F64};
 use crate::Result;
 use crate::compile::build::Builder;
-use crate::graph::{Id, Node};
+use crate::graph::{Id, Node, Pointwise};
+use crate::layout::Dims;
 use crate::params::{BinaryOp, Comparison, Distribution, Law, Real, UnaryOp};
 
 /// The seed and the counter of a key.
@@ -47,8 +46,12 @@ pub(super) fn draw(b: &mut Builder, node: &Node, distribution: Distribution) -> 
             let logarithm = b.unary(UnaryOp::Log, tail)?;
             let square = b.with_number(BinaryOp::Mul, logarithm, -2.0)?;
             let radius = b.unary(UnaryOp::Sqrt, square)?;
-            let angle = b.with_number(BinaryOp::Mul, turn, TAU)?;
-            let cosine = b.unary(UnaryOp::Cos, angle)?;
+            let cosine = b.pointwise(
+                Pointwise::CosineOfTurn,
+                stored.computed(),
+                stored.computed(),
+                &[("x", turn)],
+            )?;
             let standard = b.mul(radius, cosine)?;
             let number = b.affine(standard, second, first)?;
             b.cast(number, stored)
@@ -64,14 +67,16 @@ fn fractions<const N: usize>(
     data_type: DataType,
 ) -> Result<[Id; N]> {
     let words = if data_type == F64 { 2 } else { 1 };
+    let ones = Dims::from_elem(1, dims.len());
+    let key = [b.reshape(key[0], &ones)?, b.reshape(key[1], &ones)?];
     let position = b.row_major_positions(dims)?;
     let mut fractions = [position; N];
     for (number, fraction) in fractions.iter_mut().enumerate() {
         *fraction = b.number(data_type, 0.5);
         for word in 0..words {
-            // Each word has a range of positions of its own, which no tensor reaches the end of.
-            let position = b.with_size(BinaryOp::Add, position, (number * words + word) << 48)?;
-            let bits = b.random_bits(key, position)?;
+            // Each word has a range of counters of its own, whose end no program reaches.
+            let counter = b.with_size(BinaryOp::Add, key[1], (number * words + word) << 48)?;
+            let bits = b.random_bits([key[0], counter], position)?;
             let sum = b.add(bits, *fraction)?;
             *fraction = b.with_number(BinaryOp::Mul, sum, 2f64.powi(-32))?;
         }

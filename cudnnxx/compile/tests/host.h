@@ -28,6 +28,8 @@ static unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a 
 static unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) { return ((unsigned long long)high << 32 | low) >> by % 32; }
 template <class T> static void atomicAdd(T* p, T x) { *p += x; }
 static void prefetch(const void* p) { *(const volatile char*)p; }
+#define cospi(x) cos(M_PI * (x))
+#define cospif(x) cos(M_PI * (x))
 static float rsqrtf(float x) { return 1 / sqrt((double)x); }
 static double rsqrt(double x) { return 1 / sqrt(x); }
 

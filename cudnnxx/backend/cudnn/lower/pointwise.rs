@@ -24,7 +24,10 @@ pub(super) fn lower(
         Pointwise::Binary(op) => binary_mode(op).ok_or_else(lacking)?,
         Pointwise::Compare(comparison) => comparison_mode(comparison),
         Pointwise::Cast => CUDNN_POINTWISE_IDENTITY,
-        Pointwise::Binade | Pointwise::Position | Pointwise::RandomBits => return Err(lacking()),
+        Pointwise::Binade
+        | Pointwise::CosineOfTurn
+        | Pointwise::Position
+        | Pointwise::RandomBits => return Err(lacking()),
         Pointwise::Not => CUDNN_POINTWISE_LOGICAL_NOT,
         Pointwise::Select => CUDNN_POINTWISE_BINARY_SELECT,
         Pointwise::Index(axis) => {

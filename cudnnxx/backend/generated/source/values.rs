@@ -96,19 +96,36 @@ impl Writer<'_> {
         );
     }
 
+    /// Whether a slot's lanes of this value are consecutive positions, the first of which is a multiple of 4.
+    fn counts_from_multiple_of_4(&self, id: Id) -> bool {
+        let slot = &self.shape.slot;
+        let counts = self
+            .domain
+            .find(id, Kind::Position)
+            .is_some_and(|access| self.domain.innermost().strides[access] == 1);
+        counts && slot.even && slot.width >= 4
+    }
+
     fn pointwise(&mut self, node: &Node, place: &str, width: &str) {
         let Op::Pointwise(op, compute) = node.op else { return };
         let id = node.result();
         if let Some(access) = self.domain.find(id, Kind::Position) {
             let stride = self.domain.innermost().strides[access] * self.shape.slot.spread;
-            // The mask changes nothing, but shows the compiler that the lanes share all their upper bits.
-            let is_aligned = stride == 1 && self.shape.slot.even;
-            let mask = if is_aligned { format!(" & -{width}") } else { String::new() };
-            let stride = if stride <= 1 { stride.to_string() } else { self.size(stride) };
+            let start = format!("{place}.at[{access}]");
+            let position = match stride {
+                0 => start,
+                1 => format!("{start} + l"),
+                _ => format!("moved({start}, (Index)l, {})", self.size(stride)),
+            };
+            return self.define(id, width, &position);
+        }
+        if op == Pointwise::RandomBits && self.counts_from_multiple_of_4(node.input(2)) {
+            // Four lanes have the same call, which the compiler then makes once.
+            let [seed, counter] = [0, 1].map(|position| self.lane_of(node.input(position)));
             return self.define(
                 id,
                 width,
-                &format!("moved({place}.at[{access}]{mask}, (Index)l, (Index){stride})"),
+                &format!("random_words({seed}, {counter}, v{}[l & ~3]).at[l & 3]", node.input(2)),
             );
         }
         if op == Pointwise::Cast {

@@ -32,6 +32,9 @@ impl Scope<'_> {
                 Pointwise::Binade => Number::exact(
                     f32::from_bits((input(0).value as f32).to_bits() & 0xff80_0000).into(),
                 ),
+                Pointwise::CosineOfTurn => {
+                    math.apply([math.scale(input(0), 2.0 * PI)], |[angle]| angle.cos())
+                }
                 Pointwise::Position => Number::exact(
                     index.iter().zip(self.dims()).fold(0, |position, (at, dim)| position * dim + at)
                         as f64,

@@ -78,7 +78,11 @@ impl Scope<'_> {
         self.by_position(|position| {
             let fraction = |number: u64| {
                 let word = |word: u64| {
-                    f64::from(bits(self.key(), position + ((number * words + word) << 48)))
+                    let [seed, counter] = self.key();
+                    f64::from(bits(
+                        [seed, counter + ((number * words + word) << 48) as i64],
+                        position,
+                    ))
                 };
                 Number::exact((0..words).fold(0.5, |lower, at| (word(at) + lower) / 2f64.powi(32)))
                     .rounded(math.0, 2.0)
