@@ -201,7 +201,7 @@ fn generated_kernels_are_right_and_stay_in_bounds() {
 }
 
 #[gtest]
-fn so_do_the_loop_shapes_of_large_tensors() {
+fn so_are_the_loop_shapes_of_large_tensors_and_every_formula() {
     let samples = large_samples();
     for mark in ["load_turned(", "strip[", "sums", "stash"] {
         expect_true!(samples.iter().any(|sample| sample.program.source.contains(mark)), "{mark}");

@@ -1,8 +1,8 @@
-//! Graphs for the loop shapes that random ones are too small to reach.
+//! Graphs for what random ones seldom reach: the loop shapes of large tensors, and each formula.
 
 use googletest::prelude::gtest;
 
-use super::hostile::Case;
+use super::hostile::{BINARY, Case, UNARY, activations};
 use super::{expect_right, gpu};
 use crate::DataType::{self, *};
 use crate::backend::parallel;
@@ -82,11 +82,35 @@ fn depthwise(
     })
 }
 
+fn formulas(data_type: DataType) -> Build {
+    Box::new(move |g| {
+        let layout = Layout::packed([300])?;
+        let [narrow, other] = [0; 2].map(|_| input(g, data_type, layout));
+        let x = g.add(narrow, narrow)?;
+        let mut results = Vec::new();
+        for activation in activations(1.5) {
+            results.extend([
+                g.activation(activation, x)?,
+                g.activation_backward(activation, x, other)?,
+            ]);
+        }
+        for op in UNARY {
+            results.push(g.unary(op, x)?);
+        }
+        for op in BINARY {
+            results.push(g.binary(op, x, other)?);
+        }
+        results.into_iter().try_fold(x, |_, result| output(g, data_type, result))
+    })
+}
+
 /// For a GPU with so many multiprocessors.
 pub(super) fn cases(processors: usize) -> Vec<(String, Case)> {
     use Direction::{BackwardData, BackwardFilter, Forward};
     use Format::{ChannelsLast, RowMajor};
     let graphs = [
+        formulas(F32),
+        formulas(F64),
         transpose(F16, [2, 65, 131]),
         transpose(F64, [1, 129, 41]),
         transpose(U8, [3, 64, 63]),

@@ -147,7 +147,8 @@ impl Case {
             self.one_in(2).then(|| self.indices(&[sequences, dims[2]], rows, true)).transpose()?;
         table.insert_many(0, (positions.is_none() && self.one_in(3)).then_some(sequences));
         let [cos, sin] = [self.tensor(|_| false, &table)?, self.tensor(|_| false, &table)?];
-        let (rotary, pass) = (self.pick(&[Rotary::Halves, Rotary::Interleaved]), self.pass());
+        let rotary = self.pick(&[Rotary::Halves, Rotary::Interleaved]);
+        let pass = self.pass();
         self.graph.push_rotation(rotary, pass, [x, cos, sin], positions)
     }
 

@@ -8,6 +8,8 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 
+pub(super) use operations::{BINARY, UNARY, activations};
+
 use super::array::Array;
 use super::number::{Number, stored};
 use crate::DataType::{self, *};

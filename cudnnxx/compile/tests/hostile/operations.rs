@@ -10,6 +10,44 @@ use crate::params::{
 };
 use crate::{Activation, Convolution, Layout, Norm, Pooling, Result, TensorSpec};
 
+pub const UNARY: [UnaryOp; 16] = {
+    use UnaryOp::*;
+    [
+        Identity, Abs, Neg, Reciprocal, Sqrt, Rsqrt, Exp, Log, Sin, Cos, Tan, Erf, Ceil, Floor,
+        Round, Sign,
+    ]
+};
+
+/// The commonest come first.
+pub const BINARY: [BinaryOp; 11] = {
+    use BinaryOp::*;
+    [Add, Mul, Sub, Div, Min, Max, Pow, Mod, AddSquare, Atan2, Prelu]
+};
+
+/// Each activation, with `k` as its number.
+pub fn activations(k: f64) -> [Activation; 16] {
+    use Activation::*;
+    let k = Real::new(k);
+    [
+        Identity,
+        Relu,
+        ClippedRelu(k),
+        LeakyRelu(k),
+        Sigmoid,
+        Tanh,
+        Elu(k),
+        Swish(k),
+        Gelu,
+        GeluTanh,
+        Softplus(k),
+        Clamp(Real::new(-1.0), k),
+        Hardsigmoid,
+        Hardswish,
+        Mish,
+        Selu,
+    ]
+}
+
 impl Case {
     /// Adds an operation, and gives its results.
     pub(super) fn operation(&mut self) -> Result<Vec<Value>> {
@@ -58,41 +96,13 @@ impl Case {
         }
     }
 
-    fn activation(&mut self) -> Activation {
-        use Activation::*;
-        let k = Real::new(self.pick(&[0.25, 1.0, 1.5]));
-        self.pick(&[
-            Identity,
-            Relu,
-            Relu,
-            ClippedRelu(k),
-            LeakyRelu(k),
-            Sigmoid,
-            Tanh,
-            Elu(k),
-            Swish(k),
-            Gelu,
-            GeluTanh,
-            Softplus(k),
-            Clamp(Real::new(-1.0), k),
-            Hardsigmoid,
-            Hardswish,
-            Mish,
-            Selu,
-        ])
-    }
-
     fn pointwise(&mut self, x: Value) -> Result<Value> {
-        use {BinaryOp::*, Comparison::*, UnaryOp::*};
-        let activation = self.activation();
-        let unary = self.pick(&[
-            Identity, Abs, Neg, Reciprocal, Sqrt, Rsqrt, Exp, Log, Sin, Cos, Tan, Erf, Ceil, Floor,
-            Round, Sign,
-        ]);
-        let binary = self.pick(&[
-            Add, Add, Add, Add, Sub, Sub, Mul, Mul, Mul, Div, Min, Max, Pow, Mod, AddSquare, Atan2,
-            Prelu,
-        ]);
+        use Comparison::*;
+        let k = self.pick(&[0.25, 1.0, 1.5]);
+        let activation = if self.one_in(8) { Activation::Relu } else { self.pick(&activations(k)) };
+        let unary = self.pick(&UNARY);
+        let choices = if self.one_in(2) { 3 } else { BINARY.len() };
+        let binary = self.pick(&BINARY[..choices]);
         let comparison =
             self.pick(&[Equal, NotEqual, Greater, GreaterOrEqual, Less, LessOrEqual, And, Or]);
         let dims = self.dims_of(x);
