@@ -10,6 +10,7 @@ from typing import Any
 
 import fusions
 import operations
+import serving
 import torch
 from measure import captured, checked, checksum, micros, pattern, report, timed_round
 from torch.nn import functional
@@ -119,6 +120,7 @@ CASES = {
     "start/resnet50:tuned": functools.partial(start, True),
     "call": call,
     "attention": attention,
+    "serve/llama": serving.stream,
     "wide": operations.wide,
     "fusions": fusions.run,
 }

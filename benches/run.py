@@ -21,6 +21,7 @@ CASES = [
     "resnet50",
     "attention",
     "start",
+    "serve",
     "wide",
     "bandwidth",
     "fusions",
@@ -99,6 +100,9 @@ class Run:
             self.step([sys.executable, str(HERE / "frontend.py")])
         elif "convs53" in cases:
             print("nvidia-cudnn-frontend is not installed, so it is left out", file=sys.stderr)
+        if "serve" in cases:
+            for side in (self.pytorch, self.ours):
+                self.step([*side, "serve/llama"], CUDA_CACHE_DISABLE="1")
         if "start" in cases:
             for case in ("start/resnet50", "start/resnet50:tuned"):
                 self.step([*self.pytorch, case], CUDA_CACHE_DISABLE="1")

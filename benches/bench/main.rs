@@ -17,6 +17,7 @@ mod model;
 mod network;
 mod operations;
 mod raw;
+mod serving;
 mod trials;
 
 use std::path::Path;
@@ -36,6 +37,8 @@ fn main() -> Result<()> {
         ("start/resnet50", name) => network::start(folder, name),
         ("start/attention", name) => operations::start_attention(folder, name),
         ("attention", _) => operations::attention(),
+        ("serve", _) => serving::run(),
+        ("serve/llama", _) => serving::stream(),
         ("wide", _) => operations::wide(),
         ("bandwidth", _) => bandwidth::run(),
         ("fusions", _) => fusions::run(),

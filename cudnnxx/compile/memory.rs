@@ -14,6 +14,8 @@ use crate::{Error, Graph, Result};
 const SPARE: usize = 64 << 20;
 /// How many idle buffers of each size, larger and smaller, a step considers.
 const CANDIDATES: usize = 8;
+/// A buffer so many times too large is left for others: a small value that lives long would tie it up.
+const MOST_WASTE: usize = 16;
 
 /// Memory that holds one intermediate at a time, or one port.
 #[derive(Clone, Default)]
@@ -142,7 +144,10 @@ impl Buffers {
     /// A buffer for a step at `depth`: the smallest idle one that is enough, or else the largest, grown.
     fn take(&mut self, bytes: usize, depth: usize) -> usize {
         let bytes = bytes.next_multiple_of(WORKSPACE_ALIGNMENT);
-        let larger = self.idle.range((bytes, 0)..).take(CANDIDATES);
+        let larger = self
+            .idle
+            .range((bytes, 0)..(bytes.saturating_mul(MOST_WASTE), usize::MAX))
+            .take(CANDIDATES);
         let smaller = self.idle.range(..(bytes, 0)).rev().take(CANDIDATES);
         let is_scarce = self.total.saturating_add(bytes) > SPARE;
         let found = larger

@@ -37,6 +37,8 @@ pub(crate) type Prepare<'a> = &'a dyn Fn(&[Arc<Region>]) -> Vec<Result<Prepared>
 pub(crate) enum Purpose {
     /// Shapes may change from call to call, so cuDNN must not compile a convolution for each.
     Call,
+    /// Likewise, and it must not compile attention for each either.
+    AnyLength,
     /// Half a second for each shape is well spent on a faster convolution.
     Plan,
     /// The user chooses among cuDNN's engines, so it gets every convolution that it can run.
@@ -56,7 +58,13 @@ type Answers = HashMap<Arc<Region>, Result<Prepared>>;
 
 pub(crate) fn compile(graph: &Graph, target: &Target<'_>) -> Result<Schedule> {
     let mut answers = Answers::new();
-    let graph = select_all(&simplify(graph, target)?, target, &mut answers)?;
+    let simplified = simplify(graph, target)?;
+    let graph = match select_all(&simplified, target, &mut answers) {
+        Err(error) if error.is_unsupported() && target.purpose == Purpose::AnyLength => {
+            select_all(&simplified, &Target { purpose: Purpose::Call, ..*target }, &mut answers)
+        }
+        selected => selected,
+    }?;
     let graph = pass("partition", partition::run(graph))?;
     let graph = pass("updates", Ok(updates::run(graph)))?;
     ask(&graph, target, &mut answers)?;

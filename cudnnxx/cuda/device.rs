@@ -23,6 +23,7 @@ struct State {
     context: sys::CUcontext,
     pool: sys::CUmemoryPool,
     total_memory: usize,
+    capability: [i32; 2],
     processors: i32,
     shared_bytes: i32,
 }
@@ -81,6 +82,7 @@ impl Device {
             context: ptr::null_mut(),
             pool: ptr::null_mut(),
             total_memory: 0,
+            capability: [0; 2],
             processors: 0,
             shared_bytes: 0,
         };
@@ -97,10 +99,18 @@ impl Device {
         // SAFETY: every pointer is to a local of the type that the call documents.
         unsafe {
             cuda!(cuDeviceGet(&mut state.raw, id))?;
-            let processors = sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
-            cuda!(cuDeviceGetAttribute(&mut state.processors, processors, state.raw))?;
-            let shared = sys::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
-            cuda!(cuDeviceGetAttribute(&mut state.shared_bytes, shared, state.raw))?;
+            let [major, minor] = &mut state.capability;
+            for (number, attribute) in [
+                (major, sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                (minor, sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+                (&mut state.processors, sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                (
+                    &mut state.shared_bytes,
+                    sys::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+                ),
+            ] {
+                cuda!(cuDeviceGetAttribute(number, attribute, state.raw))?;
+            }
             cuda!(cuDevicePrimaryCtxRetain(&mut state.context, state.raw))?;
             let _context = state.enter()?;
             cuda!(cuMemGetInfo_v2(&mut 0, &mut state.total_memory))?;
@@ -135,10 +145,12 @@ impl Device {
 
     /// The compute capability, as `(major, minor)`.
     pub fn compute_capability(&self) -> Result<(usize, usize)> {
-        Ok((
-            self.attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-            self.attribute(sys::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-        ))
+        Ok((widen(self.0.capability[0])?, widen(self.0.capability[1])?))
+    }
+
+    /// The compute capability as one number, such as 90.
+    pub(crate) fn architecture(&self) -> usize {
+        (self.0.capability[0] * 10 + self.0.capability[1]) as usize
     }
 
     /// The number of multiprocessors.

@@ -20,6 +20,9 @@ pub(crate) const RAGGED_ROLES: [(&str, &str, usize); 8] = [
     ("dv", "dv offsets", 1),
 ];
 
+/// The role of the offsets of ragged statistics, which only the compiler makes.
+pub(crate) const STATISTICS_OFFSETS: &str = "statistics offsets";
+
 /// What attention reads. Start from [`new`](Self::new) and set what else there is.
 #[derive(Clone, Copy, Debug)]
 pub struct AttentionValues {
@@ -29,7 +32,7 @@ pub struct AttentionValues {
     pub k: Value,
     /// The values.
     pub v: Value,
-    /// Added to the scores: `[batch or 1, heads or 1, queries, keys]`.
+    /// Added to the scores, which are `[batch, heads, queries, keys]`. Any of its four dims may be 1.
     pub bias: Option<Value>,
     /// Those of the queries and of the keys. Results are zero past them.
     pub lengths: Option<[LengthsInput; 2]>,
@@ -37,6 +40,13 @@ pub struct AttentionValues {
     pub pages: Option<PagesInput>,
     /// One number, which decides what dropout drops. The backward pass needs the same.
     pub seed: Option<Input<i64>>,
+    /// ALiBi's slopes, `[heads]`. A score loses its head's slope for each key of distance from the
+    /// query's own. Without a mask, that is the key with the query's position.
+    pub slopes: Option<Value>,
+    /// A score for each head, `[heads]`, that takes part in every softmax and has no value.
+    pub sinks: Option<Value>,
+    /// With them, `k` and `v` are FP8, and are multiplied by these two numbers. It has no backward pass.
+    pub cache_scales: Option<[Input<f32>; 2]>,
 }
 
 impl AttentionValues {
@@ -50,6 +60,9 @@ impl AttentionValues {
             lengths: None,
             pages: None,
             seed: None,
+            slopes: None,
+            sinks: None,
+            cache_scales: None,
         }
     }
 }
@@ -92,6 +105,8 @@ pub struct AttentionGradients {
     pub dv: Value,
     /// The gradient of the bias, if there is one. It is computed only if it is made an output.
     pub dbias: Option<Value>,
+    /// The gradient of the sinks, if there are any. It too is computed only if it is used.
+    pub dsinks: Option<Value>,
 }
 
 /// An attention node, checked so far.
@@ -112,9 +127,9 @@ impl Graph {
     ) -> Result<Attended> {
         let draft = self.draft(attention, values, false)?;
         let outputs = [("o", draft.specs[3]), ("statistics", draft.statistics)];
-        let [o, statistics] =
-            self.push_attention(Op::Attention(*attention, draft.shape), draft, values, outputs)?;
-        Ok(Attended { o, statistics })
+        let results =
+            self.push_attention(Op::Attention(*attention, draft.shape), draft, values, &outputs)?;
+        Ok(Attended { o: results[0], statistics: results[1] })
     }
 
     /// Attention of FP8. Also gives the largest magnitudes, before scaling, of the softmax's
@@ -140,9 +155,9 @@ impl Graph {
             ("amax s", amax),
             ("amax o", amax),
         ];
-        let [o, statistics, amax_s, amax_o] =
-            self.push_attention(Op::Attention(*attention, draft.shape), draft, values, outputs)?;
-        Ok((Attended { o, statistics }, [amax_s, amax_o]))
+        let results =
+            self.push_attention(Op::Attention(*attention, draft.shape), draft, values, &outputs)?;
+        Ok((Attended { o: results[0], statistics: results[1] }, [results[2], results[3]]))
     }
 
     /// The gradients of [`attention`](Self::attention), from its results and the gradient of `o`.
@@ -154,6 +169,7 @@ impl Graph {
         d_o: impl Into<Value>,
     ) -> Result<AttentionGradients> {
         ensure!(values.pages.is_none(), OPERATION, "a paged cache has no backward pass");
+        ensure!(values.cache_scales.is_none(), OPERATION, "an FP8 cache has no backward pass");
         let mut draft = self.draft(attention, values, false)?;
         let [dq, dk, dv, o] = draft.specs;
         for (role, value, like) in [
@@ -165,20 +181,21 @@ impl Graph {
             draft.inputs.push((role, value));
         }
         let op = Op::AttentionBackward(*attention, draft.shape);
-        let Some(bias) = values.bias else {
-            let [dq, dk, dv] =
-                self.push_attention(op, draft, values, [("dq", dq), ("dk", dk), ("dv", dv)])?;
-            return Ok(AttentionGradients { dq, dk, dv, dbias: None });
-        };
-        let dbias =
-            TensorSpec::of(self.data_type(bias)?, Layout::packed(self.layout(bias)?.dims())?);
-        let [dq, dk, dv, dbias] = self.push_attention(
-            op,
-            draft,
-            values,
-            [("dq", dq), ("dk", dk), ("dv", dv), ("dbias", dbias)],
-        )?;
-        Ok(AttentionGradients { dq, dk, dv, dbias: Some(dbias) })
+        let mut outputs = vec![("dq", dq), ("dk", dk), ("dv", dv)];
+        for (role, input) in [("dbias", values.bias), ("dsinks", values.sinks)] {
+            if let Some(input) = input {
+                let layout = Layout::packed(self.layout(input)?.dims())?;
+                outputs.push((role, TensorSpec::of(self.data_type(input)?, layout)));
+            }
+        }
+        let results = self.push_attention(op, draft, values, &outputs)?;
+        Ok(AttentionGradients {
+            dq: results[0],
+            dk: results[1],
+            dv: results[2],
+            dbias: values.bias.map(|_| results[3]),
+            dsinks: values.sinks.map(|_| results[results.len() - 1]),
+        })
     }
 
     fn typed(&self, value: Value, data_type: DataType) -> Result<TensorSpec> {
@@ -196,30 +213,55 @@ impl Graph {
             let expected = if fp8 { "FP8" } else { "f16, bf16, f32 or f64" };
             return Err(Error::tensor(OPERATION, "q", expected, data_type));
         }
-        let [q, k, v] = [values.q, values.k, values.v].map(|value| self.typed(value, data_type));
-        let (q, k, v) = (q?.layout, k?.layout, v?.layout);
+        let mut cached = data_type;
+        if values.cache_scales.is_some() {
+            ensure!(!fp8, OPERATION, "FP8 queries take `Fp8Scales`, not cache scales");
+            cached = self.data_type(values.k)?;
+            if !cached.is_fp8() {
+                return Err(Error::tensor(
+                    OPERATION,
+                    "k",
+                    "FP8, as there are cache scales",
+                    cached,
+                ));
+            }
+        }
+        ensure!(!fp8 || values.sinks.is_none(), OPERATION, "FP8 queries take no sinks");
+        let q = self.typed(values.q, data_type)?.layout;
+        let k = self.typed(values.k, cached)?.layout;
+        let v = self.typed(values.v, cached)?.layout;
         let mut inputs = vec![("q", values.q), ("k", values.k), ("v", values.v)];
         if let Some([queries, keys]) = values.lengths {
             inputs.extend([("q lengths", queries.0), ("kv lengths", keys.0)]);
         }
         inputs.extend(values.pages.map(|pages| ("pages", pages.0)));
         inputs.iter().try_for_each(|&(_, value)| self.info(OPERATION, value).map(drop))?;
-        let (lengths, pages) = (
-            values.lengths.map(|pair| pair.map(|input| input.1)),
-            values.pages.map(|input| input.1),
-        );
+        let lengths = values.lengths.map(|pair| pair.map(|input| input.1));
+        let pages = values.pages.map(|input| input.1);
         let shape = attention.shape([&q, &k, &v], lengths, pages, values.seed.is_some())?;
 
         if let Some(bias) = values.bias {
-            let (dims, scores) = (self.tensor(OPERATION, bias)?.spec.dims(), shape.scores());
-            if !stretches(dims, &scores) || dims[2..] != scores[2..] {
-                let expected = format_args!("dims {scores:?}, or 1 for the batch or the heads");
+            let dims = self.tensor(OPERATION, bias)?.spec.dims();
+            let scores = shape.scores();
+            if !stretches(dims, &scores) {
+                let expected = format_args!("dims {scores:?}, or 1 for any of them");
                 return Err(Error::tensor(OPERATION, "bias", expected, format_args!("{dims:?}")));
             }
             inputs.push(("bias", bias));
         }
         if let Some(seed) = values.seed {
             inputs.push(("seed", self.single(OPERATION, seed.into())?));
+        }
+        for (role, value) in [("slopes", values.slopes), ("sinks", values.sinks)] {
+            if let Some(value) = value {
+                self.expect_dims(OPERATION, value, &[shape.heads])?;
+                inputs.push((role, value));
+            }
+        }
+        for (role, scale) in
+            ["descale k", "descale v"].into_iter().zip(values.cache_scales.into_iter().flatten())
+        {
+            inputs.push((role, self.single(OPERATION, scale.into())?));
         }
         let like = |outer, inner| {
             attention.output_layout(outer, inner).map(|layout| TensorSpec::of(data_type, layout))
@@ -234,18 +276,18 @@ impl Graph {
     }
 
     /// Adds the node, with an input for the offsets of each ragged tensor.
-    fn push_attention<const N: usize>(
+    fn push_attention(
         &mut self,
         op: Op,
         Draft { mut inputs, .. }: Draft,
         values: &AttentionValues,
-        outputs: [(&'static str, TensorSpec); N],
-    ) -> Result<[Value; N]> {
-        self.expect_room(OPERATION, N + RAGGED_ROLES.len())?;
+        outputs: &[(&'static str, TensorSpec)],
+    ) -> Result<Vec<Value>> {
+        self.expect_room(OPERATION, outputs.len() + RAGGED_ROLES.len())?;
         let layouts =
             inputs.iter().map(|&(role, value)| (role, self.values[value.index].spec.layout));
         let layouts: Vec<_> =
-            layouts.chain(outputs.map(|(role, spec)| (role, spec.layout))).collect();
+            layouts.chain(outputs.iter().map(|&(role, spec)| (role, spec.layout))).collect();
         let mut offsets = Vec::new();
         for (role, name, side) in RAGGED_ROLES {
             let ragged =
@@ -266,7 +308,8 @@ impl Graph {
                 .into_iter()
                 .map(|(name, spec, indices)| (name, self.push_indices(name, spec, indices))),
         );
-        self.push_node(op, &inputs, outputs)
+        let [] = self.push_node(op, &inputs, [])?;
+        Ok(outputs.iter().map(|&(role, spec)| self.push_result(role, spec)).collect())
     }
 }
 

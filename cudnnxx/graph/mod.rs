@@ -42,7 +42,7 @@ mod window;
 use std::hash::{Hash, Hasher};
 
 pub use attention::{Attended, AttentionGradients, AttentionValues, Fp8Scales};
-pub(crate) use attention::{RAGGED_ROLES, offsets_stride, token_stride};
+pub(crate) use attention::{RAGGED_ROLES, STATISTICS_OFFSETS, offsets_stride, token_stride};
 pub use loss::Loss;
 pub use matmul::ProductGradients;
 pub(crate) use node::{Id, Node, Op, Pass, Region};
@@ -196,14 +196,16 @@ impl Graph {
     ) -> Result<[Value; N]> {
         self.expect_room(op.name(), N)?;
         let inputs = inputs.iter().map(|(role, value)| (*role, value.index)).collect();
-        let mut node = Node { op, inputs, outputs: Vec::new() };
-        let results = outputs.map(|(role, spec)| {
-            let value = self.push_value(&format!("%{}", self.values.len()), spec, Storage::Virtual);
-            node.outputs.push((role, value.index));
-            value
-        });
-        self.nodes.push(node);
-        Ok(results)
+        self.nodes.push(Node { op, inputs, outputs: Vec::new() });
+        Ok(outputs.map(|(role, spec)| self.push_result(role, spec)))
+    }
+
+    /// Gives the last operation one more result.
+    fn push_result(&mut self, role: &'static str, spec: TensorSpec) -> Value {
+        let value = self.push_value(&format!("%{}", self.values.len()), spec, Storage::Virtual);
+        let last = self.nodes.len() - 1;
+        self.nodes[last].outputs.push((role, value.index));
+        value
     }
 
     /// [`push_node`](Self::push_node) for an operation with one result.

@@ -71,6 +71,8 @@ pub(crate) enum Op {
         /// Whether they are added, in any order, to what is there.
         adds: bool,
     },
+    /// Attention of a few queries, as one generated kernel that splits the keys among its blocks.
+    Decode(Attention, AttentionShape),
     /// No work: its inputs are within its result, and fill it.
     Join,
     /// A graph whose inputs and scalars, and whose outputs, are this node's.
@@ -135,6 +137,7 @@ impl Op {
             Self::NormBackward(_) => "norm backward",
             Self::Attention(..) => "attention",
             Self::AttentionBackward(..) => "attention backward",
+            Self::Decode(..) => "decoding",
             Self::Moments => "moments",
             Self::PartialSums => "partial sums",
             Self::Window(_) => "window",

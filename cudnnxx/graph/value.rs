@@ -101,6 +101,8 @@ pub(crate) enum Storage {
     Alias(usize),
     /// In the workspace.
     Scratch,
+    /// In so many bytes of the workspace, which its offsets keep within.
+    RaggedScratch(usize),
     /// On the device, part of the plan: each element is this number.
     Filled(i32),
     /// Likewise: each element is its position times this number.

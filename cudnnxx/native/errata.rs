@@ -16,6 +16,8 @@ pub(crate) enum Erratum {
     AttentionGradientsOfPartialTiles,
     /// A causal mask on one query gives wrong results.
     CausalAttentionOfOneQuery,
+    /// A two-sided window on over 1,024 keys gives wrong results.
+    LongTwoSidedWindows,
     /// A sequence with no queries leaves each head's gradients unwritten, but they are summed.
     GroupedGradientsOfNoQueries,
     /// A product of non-zeros also skips a partial product that has underflowed.
@@ -38,6 +40,7 @@ const ERRATA: &[(Erratum, Range<Version>)] = &[
     (Erratum::Attention, Version::new(9, 0, 0)..Version::new(9, 10, 2)),
     (Erratum::AttentionGradientsOfPartialTiles, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::CausalAttentionOfOneQuery, Version::new(9, 18, 0)..Version::new(9, 19, 0)),
+    (Erratum::LongTwoSidedWindows, Version::new(9, 14, 0)..Version::new(9, 14, 1)),
     (Erratum::GroupedGradientsOfNoQueries, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::ProductOfNonZeros, Version::new(9, 0, 0)..UNFIXED),
     (Erratum::CtcOfShortLabels, Version::new(9, 0, 0)..UNFIXED),

@@ -2,14 +2,12 @@
 
 use std::marker::PhantomData;
 
+use super::attention_inputs::{AttentionInputs, Key};
 use super::recipe::Recipe;
-use crate::compile::Purpose;
 use crate::error::ensure;
-use crate::graph::{Attended, AttentionValues, Input, RAGGED_ROLES, Value, offsets_stride};
-use crate::indices::{Lengths, PageTable};
-use crate::launch::arguments::Arguments;
+use crate::graph::{Attended, AttentionValues, Input, Value};
 use crate::layout::{Dims, broadcast_dims};
-use crate::params::{AttentionShape, LengthsSpec, PagesSpec};
+use crate::params::AttentionShape;
 use crate::plan::Executor;
 use crate::{
     AsTensor, AsTensorMut, Attention, Cudnn, DataType, Error, Float, Graph, Layout, Result,
@@ -17,105 +15,6 @@ use crate::{
 };
 
 const BACKWARD: &str = "attention backward";
-
-/// What decides an attention's graph, beside its tensors.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
-    attention: Attention,
-    lengths: Option<[LengthsSpec; 2]>,
-    pages: Option<PagesSpec>,
-}
-
-/// What attention reads.
-#[derive(Clone, Copy)]
-#[must_use = "its methods give a new value, and leave the old one as it is"]
-pub struct AttentionInputs<'a, T: Float> {
-    qkv: [&'a dyn AsTensor<T>; 3],
-    bias: Option<&'a dyn AsTensor<T>>,
-    mask: Option<&'a dyn AsTensor<u8>>,
-    lengths: Option<[&'a Lengths; 2]>,
-    pages: Option<&'a PageTable>,
-    seed: Option<&'a dyn AsTensor<i64>>,
-}
-
-impl<'a, T: Float> AttentionInputs<'a, T> {
-    /// Queries, keys and values.
-    pub fn new(q: &'a dyn AsTensor<T>, k: &'a dyn AsTensor<T>, v: &'a dyn AsTensor<T>) -> Self {
-        Self { qkv: [q, k, v], bias: None, mask: None, lengths: None, pages: None, seed: None }
-    }
-
-    /// Added to the scores, which are `[batch, heads, queries, keys]`, and broadcast to them.
-    pub fn bias(self, bias: &'a dyn AsTensor<T>) -> Self {
-        Self { bias: Some(bias), ..self }
-    }
-
-    /// Hides each score whose element here is zero. It is broadcast like a bias.
-    pub fn mask(self, visible: &'a dyn AsTensor<u8>) -> Self {
-        Self { mask: Some(visible), ..self }
-    }
-
-    /// How many queries and keys each sequence has. Results are zero past them. With ragged
-    /// lengths, the tensors of that side are `[tokens, heads, size]`.
-    pub fn lengths(self, queries: &'a Lengths, keys: &'a Lengths) -> Self {
-        Self { lengths: Some([queries, keys]), ..self }
-    }
-
-    /// Makes the keys and the values paged caches. It needs lengths, and has no backward pass.
-    pub fn pages(self, table: &'a PageTable) -> Self {
-        Self { pages: Some(table), ..self }
-    }
-
-    /// One number, which decides what dropout drops. The backward pass needs the same.
-    pub fn seed(self, seed: &'a dyn AsTensor<i64>) -> Self {
-        Self { seed: Some(seed), ..self }
-    }
-
-    /// Lends the tensors. For the backward pass, `given` has the layouts of `o` and of its gradient.
-    fn lend(
-        &self,
-        call: &mut Arguments<'a>,
-        attention: &Attention,
-        given: Option<[&Layout; 2]>,
-    ) -> Result<Key> {
-        let [q, k, v] = self.qkv;
-        call.input("q", q)?.input("k", k)?.input("v", v)?.optional_input("bias", self.bias)?;
-        call.optional_input("mask", self.mask)?.optional_input("seed", self.seed)?;
-        if let Some(table) = self.pages {
-            call.lent("pages", |lend, name| table.lend(lend, name))?;
-        }
-        if let Some(pair @ [queries, keys]) = self.lengths {
-            call.lent("q lengths", |lend, name| queries.lend(lend, name))?
-                .lent("kv lengths", |lend, name| keys.lend(lend, name))?;
-            let [q, k, v] = self.qkv.map(|tensor| tensor.layout());
-            let roles = &RAGGED_ROLES[..if given.is_some() { RAGGED_ROLES.len() } else { 4 }];
-            for &(role, name, side) in
-                roles.iter().filter(|(.., side)| pair[*side].spec().tokens.is_some())
-            {
-                // Results have the strides that a graph infers for them.
-                let layout = match (role, given) {
-                    ("o", Some([layout, _])) | ("do", Some([_, layout])) => *layout,
-                    ("q", _) => *q,
-                    ("k", _) => *k,
-                    ("v", _) => *v,
-                    ("dq", _) => attention.output_layout(q, q)?,
-                    ("dk", _) => attention.output_layout(k, k)?,
-                    ("dv", _) => attention.output_layout(v, v)?,
-                    _ => attention.output_layout(q, v)?,
-                };
-                if layout.rank() == 3 {
-                    call.lent(name, |lend, name| {
-                        pair[side].lend_offsets(lend, name, offsets_stride(&layout))
-                    })?;
-                }
-            }
-        }
-        Ok(Key {
-            attention: *attention,
-            lengths: self.lengths.map(|pair| pair.map(Lengths::spec)),
-            pages: self.pages.map(PageTable::spec),
-        })
-    }
-}
 
 /// Where attention's gradients go.
 pub struct AttentionGradients<'a, T: Float> {
@@ -133,8 +32,9 @@ impl Cudnn {
     /// Attention into `o`. For training, also give `statistics`, of `[batch, heads, queries, 1]`:
     /// it gets each query's log-sum-exp.
     ///
-    /// 16-bit types with head sizes up to 256 run on cuDNN's flash kernels. Anything else runs as
-    /// separate products, which keep all the scores in the workspace.
+    /// A few queries run on a generated kernel. Otherwise 16-bit types with head sizes up to 256 run
+    /// on cuDNN's flash kernels, where one plan serves every batch and length after the first.
+    /// Anything else runs as separate products, in tiles.
     pub fn attention<T: Float>(
         &self,
         attention: &Attention,
@@ -170,6 +70,22 @@ impl Cudnn {
         )
     }
 
+    /// The gradient of the [sinks](AttentionInputs::sinks), `[heads]`, from what
+    /// [`attention_backward`](Self::attention_backward) is given.
+    pub fn attention_sinks_backward<T: Float>(
+        &self,
+        attention: &Attention,
+        inputs: &AttentionInputs<'_, T>,
+        (o, statistics): (&dyn AsTensor<T>, &dyn AsTensor<T::Compute>),
+        d_o: &dyn AsTensor<T>,
+        dsinks: &mut dyn AsTensorMut<f32>,
+    ) -> Result<()> {
+        let mut call = self.call(BACKWARD);
+        let key = inputs.lend(&mut call, attention, Some([o.layout(), d_o.layout()]))?;
+        call.input("o", o)?.input("statistics", statistics)?.input("do", d_o)?;
+        self.run(call.output("dsinks", dsinks)?, &key, attend)
+    }
+
     /// Says, with no tensors, whether the backward pass for `[q, k, v]` has a flash kernel, or why
     /// not. The plan is kept for [`attention_backward`](Self::attention_backward).
     pub fn check_attention_backward<T: Float>(
@@ -198,7 +114,7 @@ impl Cudnn {
         for gradient in [gradients.dq, gradients.dk, gradients.dv] {
             g.output::<T>("gradient", gradient)?;
         }
-        let schedule = self.compile(&g, Purpose::Call)?;
+        let schedule = self.compile(&g, self.purpose_of_call(&g)?)?;
         if schedule.steps().iter().any(|step| step.executor() == Executor::CublasLt) {
             self.first_cudnn_region(&g).map_err(|error| error.within(BACKWARD))?;
             let reason = "flash kernels need f16 or bf16, head sizes up to 256, more than one key or query, and run-time compilation";
@@ -224,12 +140,18 @@ fn attend(r: &mut Recipe<'_>, key: &Key) -> Result<()> {
 
     // Stored plans rely on the order of these inputs.
     let mut values = AttentionValues::new(r.read(q), r.read(k), r.read(v));
-    values.bias = whole_bias(r, &shape)?;
+    values.bias = bias_and_mask(r, &shape)?;
     values.seed =
         seed.filter(|_| key.attention.has_dropout()).map(|seed| Input(r.read(seed), PhantomData));
     values.pages = key.pages.map(|spec| r.pages("pages", spec)).transpose()?;
     if let Some([queries, keys]) = key.lengths {
         values.lengths = Some([r.lengths("q lengths", queries)?, r.lengths("kv lengths", keys)?]);
+    }
+    values.slopes = r.optional_input("slopes");
+    values.sinks = r.optional_input("sinks");
+    if given.optional("key scale").is_some() {
+        values.cache_scales =
+            Some(r.inputs(["key scale", "value scale"])?.map(|scale| Input(scale, PhantomData)));
     }
     let Some((d_o, statistics)) = given.optional("do").zip(statistics) else {
         let attended = r.attention(&key.attention, &values)?;
@@ -239,11 +161,11 @@ fn attend(r: &mut Recipe<'_>, key: &Key) -> Result<()> {
     let forward = Attended { o: r.read(o), statistics: r.read(statistics) };
     let d_o = r.read(d_o);
     let gradients = r.attention_backward(&key.attention, &values, forward, d_o)?;
-    for (gradient, slot) in [gradients.dq, gradients.dk, gradients.dv]
-        .into_iter()
-        .zip(given.operands(["dq", "dk", "dv"])?)
-    {
-        r.write(gradient, slot)?;
+    for (name, gradient) in [("dq", gradients.dq), ("dk", gradients.dk), ("dv", gradients.dv)] {
+        r.give(name, gradient)?;
+    }
+    if let Some(dsinks) = gradients.dsinks {
+        r.give("dsinks", dsinks)?;
     }
     gradients
         .dbias
@@ -255,11 +177,13 @@ fn check_results(r: &Recipe<'_>, key: &Key) -> Result<()> {
     let [q, k, v] = r.given.operands(["q", "k", "v"])?;
     let o = key.attention.output_layout(q.layout(), v.layout())?;
     let bias = r.given.optional("bias");
-    ensure!(
-        bias.is_some() || r.given.optional("dbias").is_none(),
-        BACKWARD,
-        "there is no bias to take the gradient of"
-    );
+    for (input, gradient) in [("bias", "dbias"), ("sinks", "dsinks")] {
+        ensure!(
+            r.given.optional(input).is_some() || r.given.optional(gradient).is_none(),
+            BACKWARD,
+            "there is no {input} to take the gradient of"
+        );
+    }
     r.given.slots.iter().try_for_each(|slot| match slot.name {
         "o" | "do" => slot.expect_dims(o.dims()),
         "dq" => slot.expect_dims(q.dims()),
@@ -270,13 +194,13 @@ fn check_results(r: &Recipe<'_>, key: &Key) -> Result<()> {
     })
 }
 
-/// The bias and the mask together, with an element for each query and key.
-fn whole_bias(r: &mut Recipe<'_>, shape: &AttentionShape) -> Result<Option<Value>> {
-    let data_type = r.given.slots[0].data_type();
+/// The bias and the mask together. Its dims are 1 where both are broadcast.
+fn bias_and_mask(r: &mut Recipe<'_>, shape: &AttentionShape) -> Result<Option<Value>> {
+    let data_type = r.given.optional("bias").unwrap_or(r.given.slots[0]).data_type();
     let stretched =
         |name| r.given.optional(name).map(|slot| slot.stretched_to(&shape.scores())).transpose();
     let [bias, mask, dbias] = [stretched("bias")?, stretched("mask")?, stretched("dbias")?];
-    let mut dims = Dims::from_slice(&[1, 1, shape.queries, shape.keys]);
+    let mut dims = Dims::from_elem(1, 4);
     for slot in [bias, mask, dbias].into_iter().flatten() {
         dims = broadcast_dims(&dims, slot.dims()).unwrap_or(dims);
     }

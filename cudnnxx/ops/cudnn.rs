@@ -6,9 +6,11 @@ use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::attention_plans::FirstShapes;
 use super::recipe::Recipe;
 use crate::backend::Backends;
 use crate::backend::once::OnceCache;
+use crate::compile::Purpose;
 use crate::cuda::{Device, Stream};
 use crate::launch::arguments::Arguments;
 use crate::launch::cache::{DEFAULT_CAPACITY, KernelCache, Key};
@@ -29,6 +31,7 @@ struct Shared {
     kernels: KernelCache,
     /// Those of the user's graphs.
     schedules: OnceCache<(Graph, Options), Arc<Schedule>>,
+    first_shapes: FirstShapes,
     backends: Backends,
 }
 
@@ -55,6 +58,7 @@ impl Cudnn {
         let shared = Shared {
             kernels: KernelCache::new(),
             schedules: OnceCache::new(DEFAULT_CAPACITY),
+            first_shapes: FirstShapes::new(),
             backends: Backends::new(&Handle::new(stream)?, DEFAULT_CAPACITY),
         };
         Ok(Self::assemble(shared.into(), Options::new()))
@@ -96,6 +100,15 @@ impl Cudnn {
 
     pub(super) fn schedules(&self) -> &OnceCache<(Graph, Options), Arc<Schedule>> {
         &self.shared.schedules
+    }
+
+    /// What the graph of a one-call operation is compiled for.
+    pub(super) fn purpose_of_call(&self, graph: &Graph) -> Result<Purpose> {
+        if self.options().tuning.is_some() {
+            Ok(Purpose::Plan)
+        } else {
+            self.shared.first_shapes.purpose(graph)
+        }
     }
 
     /// Starts the arguments of a one-call operation.

@@ -16,6 +16,8 @@
 //! ```
 
 mod attention;
+mod attention_inputs;
+mod attention_plans;
 mod convolution;
 mod cudnn;
 mod elementwise;
@@ -35,7 +37,8 @@ mod resize;
 mod rotary;
 mod softmax;
 
-pub use attention::{AttentionGradients, AttentionInputs};
+pub use attention::AttentionGradients;
+pub use attention_inputs::AttentionInputs;
 pub use cudnn::Cudnn;
 pub use epilogue::Epilogue;
 pub use linear::LinearGradients;

@@ -76,7 +76,7 @@ impl Cudnn {
     }
 
     /// Compiles `graph`, and keeps only its regions' kernels.
-    pub(super) fn compile(&self, graph: &Graph, purpose: Purpose) -> Result<Schedule> {
+    pub(crate) fn compile(&self, graph: &Graph, purpose: Purpose) -> Result<Schedule> {
         self.compile_with(graph, purpose, &|regions| {
             self.backends().prepare_all(regions, self.options())
         })

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use crate::compile::Purpose;
 use crate::descriptor::route::{Pointer, Route, Slot};
 use crate::graph::{Id, Value};
 use crate::launch::arguments::Arguments;
@@ -50,8 +49,7 @@ impl Recipe<'_> {
                 .map(|&id| slots.get(&id).map_or_else(|| named(id), |slot| Ok(*slot)));
             let slots = slots.collect::<Result<Vec<_>>>()?;
             let scalars: Vec<_> = (0..graph.scalars.len()).map(Pointer::scalar).collect();
-            let purpose =
-                if dnn.options().tuning.is_some() { Purpose::Plan } else { Purpose::Call };
+            let purpose = dnn.purpose_of_call(&graph)?;
             route.step(Arc::new(dnn.compile(&graph, purpose)?).kernel(&graph), &slots, &scalars)
         })
     }

@@ -26,6 +26,9 @@ pub struct Attention {
     scale: Option<Real>,
     pub(crate) causal: Option<Diagonal>,
     pub(crate) window: Option<usize>,
+    /// How many keys after its own a query sees.
+    pub(crate) ahead: usize,
+    pub(crate) soft_cap: Option<Real>,
     pub(crate) dropout: Real,
 }
 
@@ -38,12 +41,32 @@ pub(crate) struct AttentionShape {
     pub keys: usize,
     pub head_size: usize,
     pub value_size: usize,
+    pub extent: Extent,
+}
+
+/// What the batch and the lengths of an [`AttentionShape`] are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Extent {
+    /// Those of the user's tensors.
+    Exact,
+    /// Limits that many problems share, and so does their plan. Every tensor is ragged, the statistics too.
+    Shared {
+        /// Whether cuDNN may leave a token of a result unwritten.
+        has_gaps: bool,
+    },
 }
 
 impl Attention {
     /// No mask and no dropout, with a scale of `1 / sqrt(size)`.
     pub const fn new() -> Self {
-        Self { scale: None, causal: None, window: None, dropout: Real::new(0.0) }
+        Self {
+            scale: None,
+            causal: None,
+            window: None,
+            ahead: 0,
+            soft_cap: None,
+            dropout: Real::new(0.0),
+        }
     }
 
     /// What the products of queries and keys are multiplied by.
@@ -53,12 +76,28 @@ impl Attention {
 
     /// Hides the keys after each query's own.
     pub const fn causal(self, diagonal: Diagonal) -> Self {
-        Self { causal: Some(diagonal), ..self }
+        Self { causal: Some(diagonal), ahead: 0, ..self }
     }
 
     /// With a causal mask, shows each query only the last `keys` keys, its own included.
     pub const fn sliding_window(self, keys: usize) -> Self {
         Self { window: Some(keys), ..self }
+    }
+
+    /// Shows each query its own key, `before` keys before that and `after` keys after it. It replaces
+    /// a causal mask and its window.
+    pub const fn two_sided_window(self, diagonal: Diagonal, before: usize, after: usize) -> Self {
+        Self {
+            causal: Some(diagonal),
+            window: Some(before.saturating_add(1)),
+            ahead: after,
+            ..self
+        }
+    }
+
+    /// Turns each scaled score `s` into `cap * tanh(s / cap)`, before the bias is added.
+    pub const fn soft_cap(self, cap: f64) -> Self {
+        Self { soft_cap: Some(Real::new(cap)), ..self }
     }
 
     /// Zeroes each weight with this probability, and scales the others to make up. It needs a seed.
@@ -88,6 +127,12 @@ impl Attention {
         self.dropout.get() > 0.0
     }
 
+    /// Whether some query of this shape may be too far from every key to see one.
+    pub(crate) fn has_blind_queries(&self, shape: &AttentionShape) -> bool {
+        shape.queries > shape.keys
+            && (self.causal == Some(Diagonal::BottomRight) || self.window.is_some())
+    }
+
     /// Checks the settings, and the tensors against each other and the bounds of their indices.
     pub(crate) fn shape(
         &self,
@@ -107,6 +152,11 @@ impl Attention {
             self.scale.is_none_or(|scale| scale.get().is_finite()),
             OPERATION,
             "the scale is not finite"
+        );
+        ensure!(
+            self.soft_cap.is_none_or(|cap| cap.get() > 0.0 && (cap.get() as f32).is_normal()),
+            OPERATION,
+            "the soft cap is not a positive, finite `f32`"
         );
         let window_fits = self.window.is_none_or(|keys| keys > 0 && self.causal.is_some());
         ensure!(
@@ -136,7 +186,15 @@ impl Attention {
                 return Err(Error::tensor(OPERATION, name, expected, format_args!("{dims:?}")));
             }
         }
-        Ok(AttentionShape { batch, heads, queries, keys: of_k[2], head_size, value_size: of_v[3] })
+        Ok(AttentionShape {
+            batch,
+            heads,
+            queries,
+            keys: of_k[2],
+            head_size,
+            value_size: of_v[3],
+            extent: Extent::Exact,
+        })
     }
 }
 
@@ -150,6 +208,10 @@ impl AttentionShape {
     /// Whether the kernels would use their widest tiles for keys, and half as wide for values.
     pub fn has_wide_keys(&self) -> bool {
         self.head_size > 192 && (65..=128).contains(&self.value_size)
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.extent != Extent::Exact
     }
 
     pub fn scores(&self) -> [usize; 4] {
@@ -176,14 +238,12 @@ fn logical_dims(
             [rows, heads, size] if rows == tokens => [batch, heads, limit, size],
             _ => return Err(mismatch(format!("ragged dims [{tokens}, heads, size]"))),
         },
-        (_, Some(table), &[pages, heads, page, size])
-            if pages == table.pages && page.is_power_of_two() =>
-        {
+        (_, Some(table), &[pages, heads, page, size]) if pages == table.pages && page > 0 => {
             [table.batch, heads, page.saturating_mul(table.per_sequence), size]
         }
         (_, Some(table), _) => {
             return Err(mismatch(format!(
-                "paged dims [{}, heads, a power of two, size]",
+                "paged dims [{}, heads, tokens per page, size]",
                 table.pages
             )));
         }

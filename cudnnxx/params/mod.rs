@@ -29,8 +29,8 @@ mod softmax;
 mod window;
 
 pub use activation::Activation;
-pub(crate) use attention::AttentionShape;
 pub use attention::{Attention, Diagonal};
+pub(crate) use attention::{AttentionShape, Extent};
 pub use blend::Blend;
 pub use convolution::{Convolution, ConvolutionMode};
 pub(crate) use convolution::{Direction, result_format};

@@ -68,6 +68,7 @@ impl DeviceProfile {
             fields.get(name).and_then(Value::as_u64).map_or(0, |count| count.min(1 << 24) as usize)
         };
         let machine = Machine {
+            architecture: count("deviceVer") / 10,
             processors: count("multiProcessorCount"),
             shared_bytes: count("maxSharedMemoryPerBlockOptin"),
         };
@@ -85,13 +86,19 @@ impl DeviceProfile {
     /// Nothing is compiled. cuBLASLt cannot be asked, so its own scratch memory is left out, as is
     /// that of cuDNN's engines that know it only once they are compiled.
     pub fn schedule(&self, graph: &Graph, options: &Options) -> Result<Schedule> {
+        self.schedule_for(graph, options, Purpose::Plan)
+    }
+
+    pub(crate) fn schedule_for(
+        &self,
+        graph: &Graph,
+        options: &Options,
+        purpose: Purpose,
+    ) -> Result<Schedule> {
         let prepare = |regions: &[Arc<Region>]| {
             regions.iter().map(|region| self.prepare(region, options)).collect()
         };
-        compile(
-            graph,
-            &Target { options, machine: self.machine, purpose: Purpose::Plan, prepare: &prepare },
-        )
+        compile(graph, &Target { options, machine: self.machine, purpose, prepare: &prepare })
     }
 
     /// What [`Cudnn::engines`](crate::Cudnn::engines) would give on this GPU.

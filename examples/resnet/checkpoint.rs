@@ -1,8 +1,10 @@
 //! Reads a ResNet's weights, under timm's and torchvision's names, and folds its batch norms.
 
-use anyhow::{Context, Result, bail, ensure};
-use cudnnxx::{Element, bf16, f16};
-use safetensors::{Dtype, SafeTensors};
+#[path = "../support/weights.rs"]
+mod files;
+
+use anyhow::{Result, ensure};
+use safetensors::SafeTensors;
 
 const BATCH_NORM_EPSILON: f32 = 1e-5;
 
@@ -18,9 +20,7 @@ pub struct Checkpoint<'a>(SafeTensors<'a>);
 
 impl<'a> Checkpoint<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        SafeTensors::deserialize(bytes)
-            .map(Self)
-            .context("it is truncated, or not a safetensors file")
+        files::parse(bytes).map(Self)
     }
 
     /// Whether any tensor's name starts with `prefix`.
@@ -37,21 +37,9 @@ impl<'a> Checkpoint<'a> {
     }
 
     fn tensor(&self, name: &str) -> Result<(Vec<usize>, Vec<f32>)> {
-        fn widen<T: Element>(bytes: &[u8]) -> Vec<f32> {
-            let elements =
-                bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>);
-            elements.map(|element| element.to_f64() as f32).collect()
-        }
-        let tensor =
-            self.0.tensor(name).ok().with_context(|| format!("the tensor `{name}` is missing"))?;
-        let values = match tensor.dtype() {
-            Dtype::F32 => widen::<f32>(tensor.data()),
-            Dtype::F16 => widen::<f16>(tensor.data()),
-            Dtype::BF16 => widen::<bf16>(tensor.data()),
-            other => bail!("the tensor `{name}` is {other:?}, not F32, F16 or BF16"),
-        };
+        let (dims, values) = files::read(std::slice::from_ref(&self.0), name)?;
         ensure!(!values.is_empty(), "the tensor `{name}` is empty");
-        Ok((tensor.shape().to_vec(), values))
+        Ok((dims, values))
     }
 
     fn weight(&self, layer: &str, rank: usize) -> Result<(Vec<usize>, Vec<f32>)> {

@@ -42,6 +42,12 @@ pub(crate) enum Feature {
     TopLeft,
     BottomRight,
     SlidingWindow,
+    /// Keys after a query's own.
+    LookAhead,
+    SoftCap,
+    Slopes,
+    /// A bias with one row for all queries.
+    KeyBias,
     /// A bias of the queries' type.
     Bias,
     F32Bias,
@@ -137,6 +143,14 @@ pub(crate) const ROWS: &[Row] = &[
     flash(&[AttendBackward], &[TopLeft, SlidingWindow, Lengths, Bias, BiasGradient, Dropout]),
     flash(&[AttendBackward], &[TopLeft, SlidingWindow, Lengths, F32Bias]),
     flash(&[AttendBackward], &[BottomRight, SlidingWindow, Lengths]),
+    flash(&[Attend], &[TopLeft, Lengths, Bias, KeyBias, Dropout]),
+    flash(&[AttendBackward], &[TopLeft, Lengths, Bias, KeyBias, Dropout]),
+    flash(&[Attend], &[TopLeft, Lengths, F32Bias, KeyBias]),
+    flash(&[AttendBackward], &[TopLeft, Lengths, F32Bias, KeyBias]),
+    flash(&[Attend], &[TopLeft, SlidingWindow, LookAhead, Lengths, Pages, SoftCap, Slopes]),
+    flash(&[Attend], &[BottomRight, SlidingWindow, LookAhead, Lengths, Pages, SoftCap]),
+    flash(&[AttendBackward], &[TopLeft, SlidingWindow, LookAhead, Lengths, SoftCap, Slopes]),
+    flash(&[AttendBackward], &[BottomRight, SlidingWindow, LookAhead, Lengths, SoftCap]),
     Row {
         types: &[(F8E4M3, F8E4M3), (F8E5M2, F8E5M2)],
         multiple: 16,
@@ -293,6 +307,10 @@ fn attention(
     if shape.queries == 1 && settings.causal.is_some() {
         Erratum::CausalAttentionOfOneQuery.refuse("attention", "a causal mask on one query")?;
     }
+    if settings.ahead > 0 && settings.window.is_some() && shape.keys > 1024 {
+        Erratum::LongTwoSidedWindows
+            .refuse("attention", "a two-sided window on over 1,024 keys")?;
+    }
     if backward && has_lengths && shape.has_wide_keys() {
         Erratum::RaggedGradientsOfWideKeys.refuse("attention", "these head sizes with lengths")?;
     }
@@ -320,9 +338,13 @@ fn attention(
             && (!is_output || spec.layout.is_dense())
             && node.find(offsets).is_none_or(counts_elements)
     };
+    let bias_dims = stored("bias").map(|bias| graph.dims(bias));
     let is_sound = graph.nodes.len() == 1
         && node.values().all(fits)
         && type_of("bias").is_none_or(|bias| bias == factors || bias == F32)
+        && bias_dims.is_none_or(|dims| dims[3] == shape.keys)
+        && stored("pages").is_none_or(|_| graph.dims(node.input(1))[2].is_power_of_two())
+        && stored("sinks").is_none()
         && shape.batch.max(shape.heads) <= MAX_GRID
         && shape.head_size.max(shape.value_size) <= MAX_HEAD_SIZE
         && shape.queries.max(shape.keys) > 1
@@ -336,6 +358,10 @@ fn attention(
             (TopLeft, settings.causal == Some(Diagonal::TopLeft)),
             (BottomRight, settings.causal == Some(Diagonal::BottomRight)),
             (SlidingWindow, settings.window.is_some()),
+            (LookAhead, settings.ahead > 0),
+            (SoftCap, settings.soft_cap.is_some()),
+            (Slopes, stored("slopes").is_some()),
+            (KeyBias, bias_dims.is_some_and(|dims| dims[2] < shape.queries)),
             (Bias, type_of("bias") == Some(factors)),
             (F32Bias, type_of("bias") == Some(F32)),
             (BiasGradient, stored("dbias").is_some()),

@@ -85,15 +85,16 @@ impl Built {
             uids: Vec::new(),
             sources: Vec::new(),
             cleared: cleared.collect::<Result<_>>()?,
-            cleared_workspace: if expanded.reads_workspace {
-                self.engine.workspace_size
-            } else {
-                0
-            },
+            cleared_workspace: 0,
             handle: handle.clone(),
             built: self,
         };
         let mut workspace = execution.built.engine.workspace_size;
+        let mut reserve = |bytes| {
+            let start = workspace.next_multiple_of(WORKSPACE_ALIGNMENT);
+            workspace = start + bytes;
+            Source::Workspace(start)
+        };
         for id in shown {
             let spec = graph.spec(id);
             let table = |element: &dyn Fn(usize) -> f64| {
@@ -106,16 +107,16 @@ impl Built {
                 Storage::Constant(number) => Source::Constant(number),
                 Storage::Filled(number) => table(&|_| number.into())?,
                 Storage::Ramp(step) => table(&|position| position as f64 * f64::from(step))?,
-                Storage::Scratch => {
-                    let start = workspace.next_multiple_of(WORKSPACE_ALIGNMENT);
-                    workspace = start + spec.bytes();
-                    Source::Workspace(start)
-                }
+                Storage::Scratch => reserve(spec.bytes()),
+                Storage::RaggedScratch(bytes) => reserve(bytes),
                 Storage::Alias(port) => Source::Argument(position(port)?),
                 _ => Source::Argument(position(id)?),
             };
             execution.sources.push(source);
             execution.uids.push(uid(id)?);
+        }
+        if expanded.reads_workspace {
+            execution.cleared_workspace = workspace;
         }
         let run = move |call: Call, arguments: &[*mut c_void]| execution.run(call, arguments);
         Ok(Kernel::new("plan", crate::backend::ports(graph), graph.scalars.len(), workspace, run))

@@ -10,6 +10,7 @@ use super::allowed::{Admitted, Engines};
 use super::compiled::Built;
 use super::expand::{Expanded, expand};
 use super::heuristics::{Search, Target};
+use super::lower::lower;
 use super::{Engine, Options, PlanStatistics, stored, tune};
 use crate::backend::Prepared;
 use crate::backend::once::OnceCache;
@@ -20,6 +21,8 @@ pub(crate) struct Planner {
     /// The one that launches the plans.
     handle: Handle,
     plans: OnceCache<(Arc<Region>, Options), Prepared>,
+    /// Plans that compile, by what cuDNN was told. Ragged regions that differ only in their tokens share one.
+    compiled: OnceCache<([u8; 32], Options), Built>,
 }
 
 /// `options`, with TF32 allowed where it is exact.
@@ -29,11 +32,16 @@ pub(super) fn options_for<'o>(region: &Region, options: &'o Options) -> Cow<'o, 
 
 impl Planner {
     pub fn new(handle: &Handle, capacity: NonZeroUsize) -> Self {
-        Self { handle: handle.clone(), plans: OnceCache::new(capacity) }
+        Self {
+            handle: handle.clone(),
+            plans: OnceCache::new(capacity),
+            compiled: OnceCache::new(capacity),
+        }
     }
 
     pub fn resize(&self, capacity: NonZeroUsize) {
         self.plans.resize(capacity);
+        self.compiled.resize(capacity);
     }
 
     pub fn len(&self) -> usize {
@@ -59,19 +67,14 @@ impl Planner {
         self.plans.get((region.clone(), options.clone()), || {
             let options = &*options_for(region, options);
             let expanded = expand(Admitted::new(&region.graph)?, options)?;
-            if let Some(built) = stored::load(worker, &expanded, options) {
-                statistics.lock().restored += 1;
-                return self.prepared(&expanded, built);
-            }
-            statistics.lock().planned += 1;
-            let mut search = Search::new(Target::Device(worker), &expanded, options)?;
-            let built = match options.tuning.filter(|_| tune::can_time(&region.graph)) {
-                Some(tuning) => tune::fastest(worker, &mut search, tuning, statistics),
-                None => search.first(worker),
-            }?;
-            tracing::debug!(engine = %built.engine, graph = %region.graph, "planned");
-            stored::save(worker, &expanded, options, &built);
-            self.prepared(&expanded, built)
+            let build = || build(worker, &expanded, options, statistics);
+            let built = match expanded.engines {
+                Engines::Compiling => {
+                    self.compiled.get((lower(&expanded, options)?.digest(), options.clone()), build)
+                }
+                _ => build(),
+            };
+            self.prepared(&expanded, built?)
         })
     }
 
@@ -110,4 +113,25 @@ impl Planner {
         let engine = Some(built.engine.clone());
         Ok(Prepared { engine, ..Prepared::of(built.kernel(&self.handle, expanded)?) })
     }
+}
+
+fn build(
+    worker: &Handle,
+    expanded: &Expanded<'_>,
+    options: &Options,
+    statistics: &Mutex<PlanStatistics>,
+) -> Result<Built> {
+    if let Some(built) = stored::load(worker, expanded, options) {
+        statistics.lock().restored += 1;
+        return Ok(built);
+    }
+    statistics.lock().planned += 1;
+    let mut search = Search::new(Target::Device(worker), expanded, options)?;
+    let built = match options.tuning.filter(|_| tune::can_time(expanded.source)) {
+        Some(tuning) => tune::fastest(worker, &mut search, tuning, statistics),
+        None => search.first(worker),
+    }?;
+    tracing::debug!(engine = %built.engine, graph = %expanded.source, "planned");
+    stored::save(worker, expanded, options, &built);
+    Ok(built)
 }

@@ -7,6 +7,8 @@ const SPARE_BYTES: usize = 35 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Machine {
+    /// The compute capability, such as 90.
+    pub architecture: usize,
     /// The number of multiprocessors.
     pub processors: usize,
     /// The most shared memory that a block may ask for.
@@ -15,7 +17,11 @@ pub(crate) struct Machine {
 
 impl Machine {
     pub fn of(device: &Device) -> Self {
-        Self { processors: device.processors(), shared_bytes: device.shared_bytes() }
+        Self {
+            architecture: device.architecture(),
+            processors: device.processors(),
+            shared_bytes: device.shared_bytes(),
+        }
     }
 
     /// The shared memory of one multiprocessor in which its blocks may keep their inputs.

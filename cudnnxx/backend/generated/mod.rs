@@ -4,6 +4,7 @@
 //! reductions over the same dims among them. Its source depends on its operations, its types and
 //! the kind of its layouts. Sizes and strides are arguments.
 
+mod decode;
 mod domain;
 mod form;
 mod formula;
@@ -18,6 +19,7 @@ use std::path::Path;
 use std::ptr;
 use std::sync::Arc;
 
+pub(crate) use decode::can_decode;
 use domain::Domain;
 pub(crate) use machine::Machine;
 use module::Module;
@@ -30,6 +32,7 @@ use stages::Stages;
 use crate::cuda::Device;
 use crate::data::element::HostScalar;
 use crate::data::sizes::narrow;
+use crate::graph::Op;
 use crate::launch::kernel::Kernel;
 use crate::native::ffi::cuda;
 use crate::{Graph, Result};
@@ -51,6 +54,9 @@ pub(crate) struct Program {
 
 impl Program {
     pub fn of(graph: &Graph, machine: Machine) -> Self {
+        if let Op::Decode(settings, shape) = &graph.nodes[0].op {
+            return decode::program(graph, settings, shape, machine);
+        }
         let domain = Domain::of(graph);
         let stages = Stages::of(graph, &domain);
         let shape = Shape::of(graph, &domain, &stages, machine);

@@ -52,8 +52,7 @@ impl Module {
         on_compile: impl FnOnce(),
     ) -> Result<Arc<Self>> {
         LOADED.get((device.ordinal(), source.clone()), || {
-            let (major, minor) = device.compute_capability()?;
-            let architecture = major * 10 + minor;
+            let architecture = device.architecture();
             let text = format!("{PRELUDE}{source}");
             let entry =
                 store.map(|store| Entry::of_code(store, &text, architecture)).transpose()?;

@@ -315,3 +315,10 @@ fn is_wide(graph: &Graph, domain: &Domain, slot: &Slots) -> bool {
     });
     spans.chain(dims).chain(reaches).chain([slots]).any(|size| size > limit)
 }
+
+/// A divisor, with the multiplier and the shift that divide a number below 2^31 by it.
+pub(super) fn divisor(divisor: usize) -> [usize; 3] {
+    let shift = divisor.next_power_of_two().ilog2();
+    let multiplier = (((1u128 << shift) - divisor as u128) << 32) / divisor as u128 + 1;
+    [divisor, multiplier as usize, shift as usize]
+}

@@ -246,6 +246,11 @@ impl Builder {
     /// For each element of a tensor with `dims`, a test that holds with `probability`.
     pub fn chance(&mut self, key: [Id; 2], dims: &[usize], probability: f64) -> Result<Id> {
         let position = self.row_major_positions(dims)?;
+        self.chance_at(key, position, probability)
+    }
+
+    /// [`chance`](Self::chance) for the elements at given positions.
+    pub fn chance_at(&mut self, key: [Id; 2], position: Id, probability: f64) -> Result<Id> {
         let bits = self.random_bits(key, position)?;
         let threshold = self.number(I64, (probability * 2f64.powi(32)).round());
         self.compare(Comparison::Less, bits, threshold)

@@ -25,9 +25,14 @@ impl Selector<'_> {
                 id == last
                     || (!b.graph.values[id].is_by_value() && b.data_type(id) == result.data_type)
             };
+            // Of two matrix products the later takes their sum, so that the earlier need not wait for it.
+            let is_later_matmul = |&(_, id): &(&str, Id)| {
+                b.uses.producer(id).is_some_and(|at| at > first && self.nodes[at].op == Op::Matmul)
+            };
             match node.op {
                 Op::Pointwise(Pointwise::Binary(BinaryOp::Add), _)
                     if positions.len() < 3
+                        && !node.inputs.iter().any(is_later_matmul)
                         && node.inputs.iter().all(is_like_result)
                         && *b.dims(node.result()) == *result.dims() => {}
                 Op::Pointwise(Pointwise::Activation(Activation::Relu), _)

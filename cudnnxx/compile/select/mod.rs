@@ -119,8 +119,12 @@ impl Selector<'_> {
                 });
             }
         }
-        // A stored plan's key has the values in the order that they were declared in.
-        members.sort_by_key(|member| member.outer);
+        // A stored plan's key has the values in the order that they were declared in. A plan
+        // for any length must not depend on that.
+        if !matches!(nodes[0].op, Op::Attention(_, shape) | Op::AttentionBackward(_, shape) if shape.is_shared())
+        {
+            members.sort_by_key(|member| member.outer);
+        }
         let mut call =
             region::call(&self.b.graph, &members, nodes, self.has_widened_factors(&nodes[0]));
         let offer = self.answer(&call);
@@ -145,8 +149,10 @@ impl Selector<'_> {
         let first = &region.graph.nodes[0].op;
         let options = self.target.options;
         let may_compile = options.runtime_compilation
-            && (first.is_attention() || self.target.purpose != Purpose::Call);
+            && (first.is_attention()
+                || matches!(self.target.purpose, Purpose::Plan | Purpose::Engines));
         let is_allowed = match first {
+            Op::Decode(..) => true,
             Op::Matmul => Problem::of(&region.graph).is_some(),
             _ => Admitted::new(&region.graph)
                 .is_ok_and(|it| may_compile || it.engines() != Engines::Compiling),

@@ -24,7 +24,7 @@ pub(super) fn run(case: &mut Case) -> Result<(Outcome, Schedule)> {
     let replays = case.one_in(3);
     let mut before = case.memory();
     let graph = &case.graph;
-    let schedule = dnn.plan(graph)?.schedule().clone();
+    let schedule = dnn.compile(graph, case.purpose)?;
     let kernel = Arc::new(schedule.clone()).kernel(graph);
 
     // compute-sanitizer sees only what leaves an allocation.

@@ -8,7 +8,7 @@ use googletest::prelude::{expect_true, gtest};
 
 use super::array::Array;
 use super::hostile::Case;
-use super::{Outcome, expect_right, seeds, shapes, simulation};
+use super::{Outcome, attention, expect_right, seeds, shapes, simulation};
 use crate::backend::generated::{Machine, PRELUDE, Program};
 use crate::backend::parallel;
 use crate::data::spec::FULL_ALIGNMENT;
@@ -29,15 +29,15 @@ struct Sample {
 
 /// Small GPUs, which have every loop shape on small tensors.
 const MACHINES: [Machine; 2] = [
-    Machine { processors: 1, shared_bytes: 100 << 10 },
-    Machine { processors: 8, shared_bytes: 227 << 10 },
+    Machine { architecture: 90, processors: 1, shared_bytes: 100 << 10 },
+    Machine { architecture: 90, processors: 8, shared_bytes: 227 << 10 },
 ];
 
 fn samples_of(name: String, case: &mut Case, machine: Machine) -> Vec<Sample> {
     let mut profile = DeviceProfile::h100().unwrap();
     profile.machine = machine;
     let mut samples = Vec::new();
-    let schedule = profile.schedule(&case.graph, &case.options).unwrap();
+    let schedule = case.schedule(&profile).unwrap();
     simulation::run(&schedule, case.memory(), &mut |step, before, values| {
         if step.executor() == Executor::Generated {
             samples.push(Sample {
@@ -209,9 +209,30 @@ fn so_are_the_loop_shapes_of_large_tensors_and_every_formula() {
     run_all(&samples);
 }
 
+/// Those of random attentions' decoding.
+fn decoding_samples(seeds: &[u64]) -> Vec<Sample> {
+    let of_seed = |&seed: &u64| {
+        samples_of(
+            format!("attention {seed}"),
+            &mut attention::case(seed).unwrap(),
+            MACHINES[seed as usize % 2],
+        )
+    };
+    let samples = parallel::map(seeds, of_seed, drop).into_iter().flatten();
+    samples.filter(|sample| sample.step.operations() == ["decoding"]).collect()
+}
+
+#[gtest]
+fn so_is_decoding() {
+    let samples = decoding_samples(&seeds(0..80));
+    expect_true!(samples.iter().any(|sample| sample.program.launches.len() > 1));
+    run_all(&samples);
+}
+
 #[gtest]
 fn generated_kernels_compile_for_old_and_new_gpus() {
-    let samples = [random_samples(&seeds(100..112)), large_samples()];
+    let samples =
+        [random_samples(&seeds(100..112)), large_samples(), decoding_samples(&seeds(0..16))];
     let samples: Vec<_> =
         samples.iter().flatten().zip([75, 80, 90, 100].into_iter().cycle()).collect();
     let compile = |&(sample, architecture): &(&Sample, usize)| {

@@ -3,6 +3,7 @@
 //! `CUDNNXX_TEST_GRAPHS=first..end` chooses other seeds for any of these tests.
 
 mod array;
+mod attention;
 mod faults;
 mod gpu;
 mod host;
@@ -101,8 +102,7 @@ fn check(
 
 /// Checks the case's schedule on the host.
 fn simulate(profile: &DeviceProfile, case: &mut Case) -> Outcome {
-    let schedule =
-        profile.schedule(&case.graph, &case.options).map_err(|error| error.to_string())?;
+    let schedule = case.schedule(profile).map_err(|error| error.to_string())?;
     let before = case.memory();
     let after = simulation::run(&schedule, before.clone(), &mut |_, _, _| ());
     check(case, &before, &after, |_| 0).map_err(|error| format!("{error}\n{schedule}"))
@@ -118,9 +118,6 @@ fn schedules_compute_what_their_graphs_mean() {
 fn no_graph_is_refused() {
     let profile = DeviceProfile::h100().unwrap();
     for_each_case(&seeds(10_000..12_000), |case| {
-        profile
-            .schedule(&case.graph, &case.options)
-            .map(|_| [1, 1])
-            .map_err(|error| error.to_string())
+        case.schedule(&profile).map(|_| [1, 1]).map_err(|error| error.to_string())
     });
 }

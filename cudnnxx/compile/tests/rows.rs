@@ -33,7 +33,13 @@ fn case_of(row: &Row, number: usize) -> Result<Case> {
         }
         operation => {
             let sizes = [0; 2].map(|_| row.multiple * case.pick(&[1, 2, 3, 4, 8]));
-            case.attention_of(factors, sizes, &features, operation == Operation::AttendBackward)?
+            case.attention_of(
+                factors,
+                sizes,
+                &features,
+                operation == Operation::AttendBackward,
+                true,
+            )?
         }
     };
     for result in results {
@@ -127,7 +133,7 @@ fn for_each_row(run: impl Fn(&mut Case) -> Result<(Outcome, Schedule)> + Sync) {
 #[gtest]
 fn cudnn_has_engines_for_every_row() {
     let profile = DeviceProfile::h100().unwrap();
-    for_each_row(|case| Ok((Ok([1, 1]), profile.schedule(&case.graph, &case.options)?)));
+    for_each_row(|case| Ok((Ok([1, 1]), case.schedule(&profile)?)));
 }
 
 #[gtest]

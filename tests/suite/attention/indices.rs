@@ -16,7 +16,7 @@ fn expected(case: &Case, qkv: &[Array; 3], keys: &[usize]) -> Array {
 
 #[gtest]
 #[ignore = "needs a GPU"]
-fn one_plan_decodes_every_length() -> Result<()> {
+fn one_kernel_decodes_every_length() -> Result<()> {
     let (p, case) = (&Placer::plain(&gpu()), Case::new(1, [32, 4], [1, 2048], 128));
     let [(q, qs), (k, ks), (v, vs), (mut o, _)] =
         case.dims().map(|dims| p.input::<f16>(&dims).unwrap());
@@ -37,7 +37,7 @@ fn one_plan_decodes_every_length() -> Result<()> {
             o.expect(&expected(&case, &qkv, &[length]), length)?;
         }
     }
-    expect_eq!(p.plan_statistics().planned, 1);
+    expect_eq!(p.plan_statistics().planned, 0);
     expect_error(keys.advance(1), &["2049 tokens", "limit is 2048"]);
     expect_eq!(keys.get(), &[2048]);
     Ok(())

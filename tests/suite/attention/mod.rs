@@ -2,3 +2,4 @@ mod extremes;
 mod graph;
 mod indices;
 pub mod one_call;
+mod serving;

@@ -59,9 +59,12 @@ fn check_on<T: Float>(
     let mut gradients = [p.output::<T>(q.dims())?, p.output(k.dims())?, p.output(v.dims())?];
     let bias = extras.bias.as_ref().map(|dims| p.input::<T>(dims)).transpose()?;
     let mut dbias = extras.bias.as_ref().map(|dims| p.output::<T>(dims)).transpose()?;
-    // The first row of a mask hides every key.
+    // The first of a mask's several rows hides every key.
     let visible = extras.mask.as_ref().map(|dims| {
-        Array::from_fn(dims, |i| [0.0, 1.0, 255.0][i[2].min(1) * (i[0] + i[2] + i[3] * i[3]) % 3])
+        Array::from_fn(dims, |i| {
+            [0.0, 1.0, 255.0]
+                [usize::from(i[2] > 0 || dims[2] == 1) * (i[0] + i[2] + i[3] * i[3]) % 3]
+        })
     });
     let mask = visible.as_ref().map(|visible| p.holding::<u8>(visible)).transpose()?;
     let lengths = |side: usize, rows| {
@@ -84,6 +87,12 @@ fn check_on<T: Float>(
     let inputs = mask.iter().fold(inputs, |inputs, mask| inputs.mask(&**mask));
     let inputs =
         lengths.iter().fold(inputs, |inputs, (queries, keys)| inputs.lengths(queries, keys));
+    let [slopes, sinks] = [&case.slopes, &case.sinks].map(|numbers| {
+        let numbers = numbers.as_ref()?;
+        Some(p.holding::<f32>(&Array::from_fn(&[numbers.len()], |i| numbers[i[0]])).unwrap())
+    });
+    let inputs = slopes.iter().fold(inputs, |inputs, slopes| inputs.alibi(&**slopes));
+    let inputs = sinks.iter().fold(inputs, |inputs, sinks| inputs.sinks(&**sinks));
     let attention =
         case.parameters().dropout(extras.dropout.as_ref().map_or(0.0, |dropout| dropout.0));
     p.attention(&attention, &inputs, &mut *o, Some(&mut *statistics))?;
@@ -122,6 +131,16 @@ fn check_on<T: Float>(
             &expected,
             floor.max(floor_of_sums(&expected)),
             what(["dq", "dk", "dv"][i]),
+        );
+    }
+    if let Some(sinks) = &sinks {
+        let mut dsinks = p.output(sinks.dims())?;
+        p.attention_sinks_backward(&attention, &inputs, (&*o, &*statistics), &*d_o, &mut *dsinks)?;
+        expect_within::<T>(
+            &dsinks.read()?,
+            &expected.dsinks,
+            expected.dsinks.largest(),
+            what("dsinks"),
         );
     }
     dbias.map_or(Ok(()), |dbias| {
@@ -376,7 +395,8 @@ fn a_warm_cache_tells_problems_apart() -> Result<()> {
     for scale in [Some(0.1), Some(0.9), None, Some(0.1)] {
         check::<f16>(p, &Case { scale, ..case.clone() }, &Extras::default())?;
     }
-    expect_eq!(p.plan_statistics().planned, 6);
+    // The scale is an argument of the launch.
+    expect_eq!(p.plan_statistics().planned, 2);
     Ok(())
 }
 

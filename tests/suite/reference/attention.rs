@@ -17,6 +17,11 @@ pub struct Case {
     pub scale: Option<f64>,
     pub causal: Option<Diagonal>,
     pub window: Option<usize>,
+    /// How many keys after its own a query sees. It needs a window.
+    pub ahead: usize,
+    pub soft_cap: Option<f64>,
+    pub slopes: Option<Vec<f64>>,
+    pub sinks: Option<Vec<f64>>,
     pub lengths: Option<[Vec<usize>; 2]>,
 }
 
@@ -33,6 +38,7 @@ pub struct Results {
     pub statistics: Array,
     pub gradients: [Array; 3],
     pub dscores: Array,
+    pub dsinks: Array,
 }
 
 impl Case {
@@ -45,6 +51,10 @@ impl Case {
             scale: None,
             causal: None,
             window: None,
+            ahead: 0,
+            soft_cap: None,
+            slopes: None,
+            sinks: None,
             lengths: None,
         }
     }
@@ -52,7 +62,13 @@ impl Case {
     pub fn parameters(&self) -> Attention {
         let attention = self.scale.into_iter().fold(Attention::new(), Attention::scale);
         let attention = self.causal.into_iter().fold(attention, Attention::causal);
-        self.window.into_iter().fold(attention, Attention::sliding_window)
+        let attention = self.soft_cap.into_iter().fold(attention, Attention::soft_cap);
+        match self.causal.zip(self.window) {
+            Some((diagonal, window)) if self.ahead > 0 => {
+                attention.two_sided_window(diagonal, window - 1, self.ahead)
+            }
+            _ => self.window.into_iter().fold(attention, Attention::sliding_window),
+        }
     }
 
     /// Of `q`, `k`, `v` and `o`.
@@ -73,18 +89,18 @@ impl Case {
         self.lengths.as_ref().map_or(self.tokens[side], |lengths| lengths[side][sequence])
     }
 
+    /// How far a key is before the query's own.
+    fn age(&self, sequence: usize, query: usize, key: usize) -> i64 {
+        let surplus = self.length(1, sequence) as i64 - self.length(0, sequence) as i64;
+        query as i64 - key as i64
+            + if self.causal == Some(Diagonal::BottomRight) { surplus } else { 0 }
+    }
+
     fn sees(&self, sequence: usize, query: usize, key: usize) -> bool {
-        let (queries, keys) = (self.length(0, sequence), self.length(1, sequence));
-        let shift = if self.causal == Some(Diagonal::BottomRight) {
-            keys as i64 - queries as i64
-        } else {
-            0
-        };
-        let age = query as i64 + shift - key as i64;
-        query < queries
-            && key < keys
-            && (self.causal.is_none()
-                || (0..self.window.map_or(i64::MAX, |window| window as i64)).contains(&age))
+        let ages = -(self.ahead as i64)..self.window.map_or(i64::MAX, |window| window as i64);
+        query < self.length(0, sequence)
+            && key < self.length(1, sequence)
+            && (self.causal.is_none() || ages.contains(&self.age(sequence, query, key)))
     }
 
     pub fn compute(&self, Inputs { qkv: [q, k, v], bias, kept }: &Inputs, d_o: &Array) -> Results {
@@ -92,6 +108,7 @@ impl Case {
         let [mut dq, mut dk, mut dv, mut o] = self.dims().map(|dims| Array::filled(&dims, 0.0));
         let (mut statistics, mut dscores) =
             (Array::filled(&self.statistics(), f64::NAN), Array::filled(&self.scores(), 0.0));
+        let mut dsinks = Array::filled(&[self.heads[0]], 0.0);
         let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
         let add = |total: &mut [f64], factor: f64, row: &[f64]| {
             total.iter_mut().zip(row).for_each(|(total, x)| *total += factor * x)
@@ -107,19 +124,18 @@ impl Case {
             };
             let seen =
                 (0..self.tokens[1]).filter(|&j| self.sees(b, i, j) && at(bias, j, 0.0).is_finite());
-            let scores: Vec<_> = seen
-                .map(|j| {
-                    (
-                        j,
-                        scale * dot(&q.data[span(row, 0)], &k.data[span(cached(j), 0)])
-                            + at(bias, j, 0.0),
-                    )
-                })
-                .collect();
+            let capped = |j| {
+                let product = scale * dot(&q.data[span(row, 0)], &k.data[span(cached(j), 0)]);
+                self.soft_cap.map_or(product, |cap| cap * (product / cap).tanh())
+            };
+            let slope = self.slopes.as_ref().map_or(0.0, |slopes| slopes[h]);
+            let score = |j| capped(j) + at(bias, j, 0.0) - slope * self.age(b, i, j).abs() as f64;
+            let scores: Vec<_> = seen.map(|j| (j, score(j))).collect();
             let Some(largest) = scores.iter().map(|score| score.1).reduce(f64::max) else {
                 continue;
             };
-            let total = scores.iter().map(|score| (score.1 - largest).exp()).sum::<f64>();
+            let sink = self.sinks.as_ref().map_or(0.0, |sinks| (sinks[h] - largest).exp());
+            let total = sink + scores.iter().map(|score| (score.1 - largest).exp()).sum::<f64>();
             statistics.data[row] = largest + total.ln();
             let weights = scores
                 .iter()
@@ -128,16 +144,19 @@ impl Case {
                 add(&mut o.data[span(row, 1)], weight * kept, &v.data[span(cached(j), 1)])
             });
             let d_o = &d_o.data[span(row, 1)];
+            dsinks.data[h] -= sink / total * dot(d_o, &o.data[span(row, 1)]);
             for (j, weight, kept) in weights {
                 let dscore = weight
                     * (kept * dot(d_o, &v.data[span(cached(j), 1)])
                         - dot(d_o, &o.data[span(row, 1)]));
                 dscores.data[row * self.tokens[1] + j] = dscore;
+                let dscore =
+                    dscore * self.soft_cap.map_or(1.0, |cap| 1.0 - (capped(j) / cap).powi(2));
                 add(&mut dv.data[span(cached(j), 1)], weight * kept, d_o);
                 add(&mut dq.data[span(row, 0)], scale * dscore, &k.data[span(cached(j), 0)]);
                 add(&mut dk.data[span(cached(j), 0)], scale * dscore, &q.data[span(row, 0)]);
             }
         }
-        Results { o, statistics, gradients: [dq, dk, dv], dscores }
+        Results { o, statistics, gradients: [dq, dk, dv], dscores, dsinks }
     }
 }

@@ -9,11 +9,11 @@ use crate::data::sizes::narrow;
 use crate::graph::{Node, Op, Pointwise, Storage};
 use crate::native::errata::Erratum;
 use crate::params::BinaryOp::{Add, Div, Mul, Sub};
-use crate::params::{AttentionShape, Comparison, Diagonal, Reduction, UnaryOp};
-use crate::{Attention, DataType, Error, Layout, Options, Result};
+use crate::params::{AttentionShape, Comparison, Diagonal, Extent, Reduction, UnaryOp};
+use crate::{Activation, Attention, DataType, Error, Layout, Options, Result};
 
 /// The rows and columns of a tile of the backward kernels.
-const TILE: usize = 128;
+pub(super) const TILE: usize = 128;
 
 struct Chain<'a> {
     p: Pattern<'a>,
@@ -23,6 +23,8 @@ struct Chain<'a> {
     data_type: DataType,
     /// Those of the queries and of the keys: both or neither.
     lengths: [Option<Id>; 2],
+    /// With a soft cap, what its hyperbolic tangent is taken of.
+    uncapped: Option<Id>,
 }
 
 pub(super) fn expand(
@@ -39,10 +41,10 @@ pub(super) fn expand(
     expanded.verbatim = true;
     let mut lengths = ["q lengths", "kv lengths"].map(|role| node.find(role));
     let mut p = Pattern(&mut expanded.graph);
-    let blind_rows = queries > keys
-        && (attention.causal == Some(Diagonal::BottomRight) || attention.window.is_some());
+    let blind_rows = attention.has_blind_queries(&shape);
     let ragged_tiles = queries % TILE != 0 || keys % TILE != 0;
-    if lengths[0].is_some() || blind_rows {
+    if (lengths[0].is_some() || blind_rows) && shape.extent != (Extent::Shared { has_gaps: false })
+    {
         let stored = node.outputs.iter().map(|output| output.1);
         expanded.cleared =
             stored.filter(|&id| source.values[id].storage == Storage::Output).collect();
@@ -64,7 +66,7 @@ pub(super) fn expand(
         }
     }
     let data_type = p.spec(node.inputs[0].1).data_type;
-    let mut chain = Chain { p, node, attention, shape, data_type, lengths };
+    let mut chain = Chain { p, node, attention, shape, data_type, lengths, uncapped: None };
     if backward { chain.backward(options.deterministic) } else { chain.forward() }
 }
 
@@ -117,7 +119,9 @@ impl Chain<'_> {
         self.p.matmul(q, k, [(bounds[0], queries), (bounds[1], keys)], scores);
         let scores = self.p.scaled(scores, self.attention.scale_for(&self.shape));
         let scores = self.times(scores, &["descale q", "descale k"])?;
+        let scores = self.capped(scores);
         let scores = self.optional("bias")?.map_or(scores, |bias| self.p.binary(Add, scores, bias));
+        let scores = self.slanted(scores)?;
         let (Some(queries), Some(keys)) = (queries, keys) else { return Ok(scores) };
         let [row, column] = self.p.positions(scores, I32, I32);
         let (row, column) = (
@@ -126,6 +130,27 @@ impl Chain<'_> {
         );
         let inside = self.p.test(Comparison::And, row, column);
         Ok(self.p.keep(scores, inside))
+    }
+
+    fn capped(&mut self, scores: Id) -> Id {
+        let Some(cap) = self.attention.soft_cap else { return scores };
+        let ratio = self.p.scaled(scores, 1.0 / cap.get());
+        self.uncapped = Some(ratio);
+        let tangent = self.p.float(Pointwise::Activation(Activation::Tanh), &[ratio]);
+        self.p.scaled(tangent, cap.get())
+    }
+
+    /// Adds ALiBi's bias, about the top-left diagonal.
+    fn slanted(&mut self, scores: Id) -> Result<Id> {
+        let Some(slopes) = self.optional("slopes")? else { return Ok(scores) };
+        let [row, column] = self.p.positions(scores, I32, I32);
+        let mut distance = self.p.integer(Sub, column, row);
+        if self.attention.causal.is_none() || self.attention.ahead > 0 {
+            let magnitude = self.p.unary(UnaryOp::Abs, distance);
+            distance = self.p.unary(UnaryOp::Neg, magnitude);
+        }
+        let bias = self.p.binary(Mul, distance, slopes);
+        Ok(self.p.binary(Add, scores, bias))
     }
 
     /// Hides what is after the diagonal, then what is before the window.
@@ -138,6 +163,10 @@ impl Chain<'_> {
             let queries = lengths[0].unwrap_or_else(|| p.number(I32, shape.queries as f64));
             row = p.integer(Add, row, keys);
             row = p.integer(Sub, row, queries);
+        }
+        if attention.ahead > 0 {
+            let ahead = p.number(I32, attention.ahead as f64);
+            row = p.integer(Add, row, ahead);
         }
         let past = p.test(Comparison::GreaterOrEqual, row, column);
         let scores = p.keep(scores, past);
@@ -245,7 +274,8 @@ impl Chain<'_> {
         );
         self.p.binary_into(Mul, d_o, o, product);
         let rows = self.shape.statistics();
-        let (sum, dots) = (self.p.intermediate(rows)?, self.p.packed(F32, rows, Storage::Scratch)?);
+        let sum = self.p.intermediate(rows)?;
+        let dots = self.scratch(statistics, F32, rows, Storage::Scratch)?;
         self.p.reduce(Reduction::Sum, product, sum);
         let kept = self.p.number(F32, mask.map_or(1.0, |(_, kept)| kept));
         self.p.binary_into(Mul, sum, kept, dots);
@@ -265,6 +295,11 @@ impl Chain<'_> {
         let dscores = mask.map_or(dscores, |(_, kept)| self.p.scaled(dscores, 1.0 / kept));
         let dbias =
             self.optional("dbias")?.map(|dbias| self.p.reduce(Reduction::Sum, dscores, dbias));
+        let dscores = self.uncapped.map_or(dscores, |ratio| {
+            let result = self.p.value(F32, self.p.spec(dscores).layout, Storage::Virtual);
+            let op = Op::Pointwise(Pointwise::ActivationBackward(Activation::Tanh), F32);
+            self.p.node(op, &[("dy", dscores), ("x", ratio)], result)
+        });
         let dscores = self.p.scaled(dscores, self.attention.scale_for(&self.shape));
         self.cache_gradient(dscores, q, "dk")?;
 
@@ -277,7 +312,7 @@ impl Chain<'_> {
         let total = if direct {
             dq
         } else {
-            self.p.packed(F32, [batch, heads, queries, head_size], Storage::Scratch)?
+            self.scratch(dq, F32, [batch, heads, queries, head_size], Storage::Scratch)?
         };
         self.p.matmul(dscores, k, [("m", of_queries), ("k", of_keys)], total);
         if !direct {
@@ -290,6 +325,20 @@ impl Chain<'_> {
         Ok(())
     }
 
+    /// A tensor that the kernels work in, which has the tokens of `like`. For exact shapes it has `storage`.
+    fn scratch(
+        &mut self,
+        like: Id,
+        data_type: DataType,
+        dims: [usize; 4],
+        storage: Storage,
+    ) -> Result<Id> {
+        match self.shape.is_shared() {
+            true => self.p.ragged_scratch(like, data_type, dims),
+            false => self.p.packed(data_type, dims, storage),
+        }
+    }
+
     /// `weightsᵀ rows`, summed over each group of heads.
     fn cache_gradient(&mut self, weights: Id, rows: Id, role: &str) -> Result<()> {
         let (gradient, weights) = (self.tensor(role)?, self.p.transposed(weights, self.data_type)?);
@@ -298,7 +347,8 @@ impl Chain<'_> {
         if spec.dims()[1] == heads {
             self.p.matmul(weights, rows, bounds, gradient);
         } else {
-            let each_head = self.p.packed(
+            let each_head = self.scratch(
+                gradient,
                 self.data_type,
                 [batch, heads, keys, spec.dims()[3]],
                 Storage::Virtual,

@@ -54,12 +54,16 @@ impl Pattern<'_> {
         self.node(Op::Pointwise(op, compute), &inputs, result)
     }
 
+    pub fn float(&mut self, op: Pointwise, inputs: &[Id]) -> Id {
+        self.pointwise(op, DataType::F32, DataType::F32, inputs)
+    }
+
     pub fn unary(&mut self, op: UnaryOp, x: Id) -> Id {
-        self.pointwise(Pointwise::Unary(op), DataType::F32, DataType::F32, &[x])
+        self.float(Pointwise::Unary(op), &[x])
     }
 
     pub fn binary(&mut self, op: BinaryOp, a: Id, b: Id) -> Id {
-        self.pointwise(Pointwise::Binary(op), DataType::F32, DataType::F32, &[a, b])
+        self.float(Pointwise::Binary(op), &[a, b])
     }
 
     pub fn binary_into(&mut self, op: BinaryOp, a: Id, b: Id, result: Id) -> Id {
@@ -91,7 +95,7 @@ impl Pattern<'_> {
     /// The scores, with minus infinity where `kept` is false.
     pub fn keep(&mut self, scores: Id, kept: Id) -> Id {
         let hidden = self.number(DataType::F32, f64::NEG_INFINITY);
-        self.pointwise(Pointwise::Select, DataType::F32, DataType::F32, &[scores, hidden, kept])
+        self.float(Pointwise::Select, &[scores, hidden, kept])
     }
 
     pub fn reduce(&mut self, reduction: Reduction, x: Id, result: Id) -> Id {

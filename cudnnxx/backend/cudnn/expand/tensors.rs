@@ -1,10 +1,11 @@
 //! Attention's tensors, as its kernels must be shown them.
 
+use super::attention::TILE;
 use super::pattern::{Id, Pattern};
 use crate::data::sizes::narrow;
-use crate::graph::{Node, RAGGED_ROLES, Storage, token_stride};
+use crate::graph::{Node, RAGGED_ROLES, STATISTICS_OFFSETS, Storage, token_stride};
 use crate::params::AttentionShape;
-use crate::{Format, Layout, Result};
+use crate::{DataType, Format, Layout, Result};
 
 pub(super) const OPERATION: &str = "attention";
 
@@ -19,7 +20,10 @@ impl Pattern<'_> {
         let spec = self.spec(port);
         let mut layout = spec.layout.with_rank(4)?.canonical(Format::RowMajor);
         let mut ragged = None;
-        if let Some(&(_, offsets, side)) = RAGGED_ROLES.iter().find(|(known, ..)| *known == role) {
+        let statistics = shape.is_shared().then_some(("statistics", STATISTICS_OFFSETS, 0));
+        if let Some((_, offsets, side)) =
+            RAGGED_ROLES.into_iter().chain(statistics).find(|(known, ..)| *known == role)
+        {
             ragged = node.find(offsets);
             if ragged.is_some() {
                 let stride = token_stride(&spec.layout);
@@ -34,7 +38,7 @@ impl Pattern<'_> {
                 let stride = layout.strides()[0];
                 narrow::<i32>(OPERATION, stride.saturating_mul(shape.batch))?;
                 ragged = Some(self.packed(
-                    crate::DataType::I32,
+                    DataType::I32,
                     [shape.batch + 1, 1, 1, 1],
                     Storage::Ramp(narrow(OPERATION, stride)?),
                 )?);
@@ -44,6 +48,26 @@ impl Pattern<'_> {
         let value = &mut self.0.values[id];
         (value.spec.alignment, value.ragged) = (spec.alignment, ragged);
         Ok(Some(id))
+    }
+
+    /// Scratch memory for the tokens of the ragged view `like`. If it has more heads, the kernels multiply the offsets.
+    pub fn ragged_scratch(
+        &mut self,
+        like: Id,
+        data_type: DataType,
+        dims: [usize; 4],
+    ) -> Result<Id> {
+        let view = self.0.values[like].clone();
+        let Storage::Alias(port) = view.storage else {
+            return self.packed(data_type, dims, Storage::Scratch);
+        };
+        let [_, heads, limit, size] = dims;
+        let layout = Layout::strided(dims, [limit * heads * size, size, heads * size, 1])?;
+        // NVIDIA's own frontend gives an `f32` for each element, whatever the type.
+        let bytes = (self.spec(port).dims()[0] + TILE) * heads * size * size_of::<f32>();
+        let id = self.value(data_type, layout, Storage::RaggedScratch(bytes));
+        self.0.values[id].ragged = view.ragged;
+        Ok(id)
     }
 
     /// Swaps the last two dims of a view that no node uses yet.

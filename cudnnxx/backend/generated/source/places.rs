@@ -3,7 +3,7 @@
 use super::{Writer, emit};
 
 use crate::backend::generated::form::{Form, TILE};
-use crate::backend::generated::shape::Digit;
+use crate::backend::generated::shape::{Digit, divisor};
 
 impl Writer<'_> {
     /// Defines the thread's `lane` among `lanes`, its block's slots `first` to `end`, and its `group`.
@@ -139,11 +139,4 @@ impl Writer<'_> {
             _ => emit!(self, "place.span.end = smaller({extent} - i{last}, (Index)2 * V);"),
         }
     }
-}
-
-/// A divisor, with the multiplier and the shift that divide a number below 2^31 by it.
-fn divisor(divisor: usize) -> [usize; 3] {
-    let shift = divisor.next_power_of_two().ilog2();
-    let multiplier = (((1u128 << shift) - divisor as u128) << 32) / divisor as u128 + 1;
-    [divisor, multiplier as usize, shift as usize]
 }

@@ -31,8 +31,8 @@ pub(super) fn needed(b: &Builder, problem: &Problem) -> Option<(usize, usize)> {
 /// A tensor's size along the split dim, or 1 if every part has all of it.
 fn extent(b: &Builder, problem: &Problem, role: &str, id: Id, axis: usize) -> usize {
     let is_cache = problem.find("pages").is_some() && matches!(role, "k" | "v");
-    let has_both_dims =
-        size_of(role, [0; 2]).is_some() || matches!(role, "bias" | "dbias" | "statistics");
+    let has_both_dims = size_of(role, [0; 2]).is_some()
+        || matches!(role, "bias" | "dbias" | "statistics" | "slopes" | "sinks");
     let is_per_sequence = matches!(role, "q lengths" | "kv lengths" | "pages");
     match axis {
         0 if is_cache => 1,

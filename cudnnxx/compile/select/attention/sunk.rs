@@ -38,7 +38,7 @@ fn is_sunk(b: &mut Builder, bias: Id) -> Result<Id> {
 
 /// In a sunk row the kernel gives each key a weight of 1, so the row's gradient is divided among them.
 fn share_gradient(b: &mut Builder, problem: &mut Problem, bias: Id) -> Result<()> {
-    let visible = masks::hide(b, problem, bias)?;
+    let visible = masks::hide(b, problem, bias, &masks::whole(problem))?;
     let mut rows = b.dims(visible);
     rows[3] = 1;
     let highest = b.reduce(Reduction::Max, visible, &rows)?;

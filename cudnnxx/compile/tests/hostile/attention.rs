@@ -8,7 +8,7 @@ use crate::params::{Diagonal, LengthsSpec, PagesSpec};
 use crate::{Attention, Layout, Result, TensorSpec};
 
 impl Case {
-    pub(super) fn attention(&mut self) -> Result<Vec<Value>> {
+    pub fn attention(&mut self) -> Result<Vec<Value>> {
         let data_type = self.pick(&[F16, F16, F16, Bf16, Bf16, Bf16, F32, F64, F8E4M3]);
         let mut features = vec![
             self.pick(&[TopLeft, BottomRight]),
@@ -17,28 +17,41 @@ impl Case {
             Pages,
             self.pick(&[Bias, Bias, F32Bias]),
             BiasGradient,
+            KeyBias,
         ];
         features.retain(|_| self.rng.usize(..5) < 2);
+        features.extend([LookAhead, SoftCap, Slopes].into_iter().filter(|_| self.one_in(5)));
         let sizes = [self.pick(&[8, 16, 16, 32, 64, 5, 20]), self.pick(&[8, 16, 16, 32, 3])];
+        let sizes =
+            if self.one_in(12) { [0; 2].map(|_| self.pick(&[80, 128, 136, 512])) } else { sizes };
         let backward = self.one_in(3) && !data_type.is_fp8();
-        self.attention_of(data_type, sizes, &features, backward)
+        self.attention_of(data_type, sizes, &features, backward, false)
     }
 
-    /// Gives the results. Features that need others are left out without them.
+    /// Gives the results. Features that need others are left out without them. If it
+    /// `is_for_flash`, it has nothing else, and too many queries to be decoding.
     pub fn attention_of(
         &mut self,
         data_type: DataType,
         sizes: [usize; 2],
         features: &[Feature],
         backward: bool,
+        is_for_flash: bool,
     ) -> Result<Vec<Value>> {
         let has = |feature| features.contains(&feature);
         let batch = self.rng.usize(1..4);
         let heads: usize = self.pick(&[1, 2, 4]);
         let cache_heads = self.pick(&[heads, heads, 1, heads.div_ceil(2)]);
         let is_paged = has(Lengths) && has(Pages) && !backward;
-        let queries = self.pick(&[1, 2, 7, 16, 33]);
-        let keys = if is_paged { 32 } else { self.pick(&[queries, queries, 2, 19, 40]) };
+        let queries = self.pick(if is_for_flash { &[33, 40] } else { &[1, 1, 2, 7, 16, 33] });
+        let page = if is_for_flash { 16 } else { self.pick(&[16, 16, 5, 150]) };
+        let has_fp8_cache = !is_for_flash && !backward && data_type.is_float() && self.one_in(6);
+        let cached = if has_fp8_cache { self.pick(&[F8E4M3, F8E5M2]) } else { data_type };
+        let keys = match queries {
+            _ if is_paged => 2 * page,
+            1 if !backward && self.one_in(3) => 1100,
+            _ => self.pick(&[queries, queries, 2, 19, 40]),
+        };
         let mut settings = Attention::new();
         if let Some(diagonal) = [(TopLeft, Diagonal::TopLeft), (BottomRight, Diagonal::BottomRight)]
             .into_iter()
@@ -46,6 +59,10 @@ impl Case {
         {
             settings = settings.causal(diagonal.1);
             settings.window = has(SlidingWindow).then(|| self.rng.usize(1..20));
+            settings.ahead = if has(LookAhead) { self.rng.usize(1..9) } else { 0 };
+        }
+        if has(SoftCap) {
+            settings = settings.soft_cap(self.pick(&[0.7, 5.0]));
         }
         if self.one_in(6) {
             settings = settings.scale(self.pick(&[0.3, -0.25, 0.0]));
@@ -54,9 +71,11 @@ impl Case {
         let is_ragged =
             [self.one_in(2), self.one_in(2) && !is_paged].map(|ragged| ragged && has(Lengths));
         let mut tensor = |side: usize, heads, size| match [queries, keys][side] {
-            _ if side == 1 && is_paged => self.input(data_type, &[7, heads, 16, size]),
-            tokens if is_ragged[side] => self.input(data_type, &[batch * tokens + 1, heads, size]),
-            tokens => self.input(data_type, &[batch, heads, tokens, size]),
+            _ if side == 1 && is_paged => self.input(cached, &[7, heads, page, size]),
+            tokens if is_ragged[side] => {
+                self.input([data_type, cached][side], &[batch * tokens + 1, heads, size])
+            }
+            tokens => self.input([data_type, cached][side], &[batch, heads, tokens, size]),
         };
         let mut values = AttentionValues::new(
             tensor(0, heads, sizes[0])?,
@@ -80,9 +99,31 @@ impl Case {
             values.pages = Some(table);
         }
         if has(Bias) || has(F32Bias) {
-            let dims = [self.pick(&[1, batch]), self.pick(&[1, heads]), queries, keys];
+            let dims = [
+                self.pick(&[1, batch]),
+                self.pick(&[1, heads]),
+                if has(KeyBias) { 1 } else { queries },
+                if !is_for_flash && self.one_in(8) { 1 } else { keys },
+            ];
             let wide = if self.is_tidy { F32 } else { self.pick(&[F32, F32, U8, F8E4M3]) };
             values.bias = Some(self.input(if has(Bias) { data_type } else { wide }, &dims)?);
+        }
+
+        if has(Slopes) {
+            let slopes = self.input(F32, &[heads])?;
+            self.fixed.insert(
+                slopes.index,
+                (0..heads).map(|head| 0.25f64.powi(head as i32 + 1)).collect(),
+            );
+            values.slopes = Some(slopes);
+        }
+        if !is_for_flash && !data_type.is_fp8() && self.one_in(5) {
+            let sinks = self.pick(&[data_type, F32]);
+            values.sinks = Some(self.input(sinks, &[heads])?);
+        }
+        if has_fp8_cache {
+            let scales = self.fp8_scales()?;
+            values.cache_scales = Some([scales.descale_k, scales.descale_v]);
         }
 
         let forward = if data_type.is_fp8() {
@@ -98,6 +139,7 @@ impl Case {
                 .dbias
                 .filter(|_| has(BiasGradient))
                 .into_iter()
+                .chain(gradients.dsinks)
                 .chain([gradients.dq, gradients.dk, gradients.dv])
                 .collect();
         }

@@ -13,8 +13,10 @@ pub(super) use operations::{BINARY, UNARY, activations};
 use super::array::Array;
 use super::number::{Number, stored};
 use crate::DataType::{self, *};
+use crate::compile::Purpose;
 use crate::graph::{Id, Storage, Value};
 use crate::layout::Dims;
+use crate::plan::{DeviceProfile, Schedule};
 use crate::{Format, Graph, Layout, Options, Result, TensorSpec};
 
 const TYPES: [DataType; 20] = [
@@ -28,6 +30,7 @@ const SPECIAL: [f64; 7] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 0.0
 pub(super) struct Case {
     pub graph: Graph,
     pub options: Options,
+    pub purpose: Purpose,
     /// Inputs that hold indices, which cannot be random.
     pub fixed: HashMap<Id, Vec<f64>>,
     pub rng: Rng,
@@ -47,6 +50,7 @@ impl Case {
         Self {
             graph: Graph::new(),
             options: Options::new(),
+            purpose: Purpose::Plan,
             fixed: HashMap::new(),
             pool: Vec::new(),
             usual: [F16, F16, Bf16, Bf16, F32, F32, F32, F64][rng.usize(..8)],
@@ -61,6 +65,7 @@ impl Case {
         let options =
             Options::new().deterministic(case.one_in(8)).runtime_compilation(!case.one_in(12));
         case.options = if case.one_in(12) { options.workspace_limit(0) } else { options };
+        case.purpose = [Purpose::Plan, Purpose::Plan, Purpose::AnyLength][seed as usize % 3];
         let length = if case.one_in(20) { 40 } else { case.rng.usize(1..8) };
         while case.pool.len() < length {
             let results = case.operation()?;
@@ -90,6 +95,10 @@ impl Case {
             }
         }
         Ok(case)
+    }
+
+    pub fn schedule(&self, profile: &DeviceProfile) -> Result<Schedule> {
+        profile.schedule_for(&self.graph, &self.options, self.purpose)
     }
 
     /// An input that `value` could overwrite.

@@ -48,11 +48,20 @@ impl Scope<'_> {
         let x = self.find(role).unwrap();
         let size = x.dims[x.dims.len() - 1];
         let start = x.position(&self.locate(shape, role, token, 0));
-        x.data[start..start + size].to_vec()
+        let row = x.data[start..start + size].iter();
+        let stored = self.data_type(0);
+        match self.find(&format!("descale {role}")).filter(|_| !stored.is_fp8()) {
+            // An FP8 cache may be copied to the type of the queries.
+            Some(scale) => {
+                row.map(|&x| self.math.mul(x, scale.data[0]).rounded(stored, 1.0)).collect()
+            }
+            None => row.copied().collect(),
+        }
     }
 
     fn factor(&self, roles: &[&str]) -> f64 {
-        roles.iter().filter_map(|role| self.find(role)).map(|factor| factor.data[0].value).product()
+        let factors = roles.iter().filter(|_| self.data_type(0).is_fp8());
+        factors.filter_map(|role| self.find(role)).map(|factor| factor.data[0].value).product()
     }
 
     pub(super) fn attention(&self, settings: &Attention, shape: AttentionShape) -> Vec<Array> {
@@ -75,15 +84,22 @@ impl Scope<'_> {
             }
         };
         let mut is_doubtful = false;
-        for at in indices(&shape.statistics()).filter(|_| shape.keys > 0) {
+        let length = |role, sequence: usize, full| {
+            self.find(role).map_or(full, |lengths| lengths.data[sequence].value as usize)
+        };
+        let longest =
+            (0..shape.batch).map(|sequence| length("q lengths", sequence, shape.queries)).max();
+        let limit = if shape.is_shared() { longest.unwrap_or(0) } else { shape.queries };
+        for at in indices(&[shape.batch, shape.heads, limit, 1]).filter(|_| shape.keys > 0) {
             let query = [at[0], at[1], at[2]];
-            let length = |role, full| {
-                self.find(role).map_or(full, |lengths| lengths.data[at[0]].value as usize)
-            };
-            let [queries, keys] =
-                [length("q lengths", shape.queries), length("kv lengths", shape.keys)];
+            let queries = length("q lengths", at[0], shape.queries);
+            let keys = length("kv lengths", at[0], shape.keys);
+            if at[2] >= queries && shape.is_shared() {
+                continue;
+            }
+            let own_statistic = self.locate(&shape, "statistics", query, 0);
             if at[2] >= queries {
-                add("statistics", &at, Number::default().unknown_if(true));
+                add("statistics", &own_statistic, Number::default().unknown_if(true));
                 continue;
             }
             let own_key = at[2] as isize
@@ -92,12 +108,11 @@ impl Scope<'_> {
                 } else {
                     0
                 };
-            let reach = settings.window.map_or(isize::MAX, |window| window as isize);
-            let seen: Vec<_> = (0..keys)
-                .filter(|&key| {
-                    settings.causal.is_none() || (0..reach).contains(&(own_key - key as isize))
-                })
-                .collect();
+            let is_seen = |distance: isize| match distance < 0 {
+                true => settings.window.is_none_or(|window| distance.unsigned_abs() < window),
+                false => settings.causal.is_none() || distance.unsigned_abs() <= settings.ahead,
+            };
+            let seen: Vec<_> = (0..keys).filter(|&key| is_seen(key as isize - own_key)).collect();
             let dot = |a: &[Number], role, key| {
                 math.dot(a.iter().copied().zip(self.row(&shape, role, [at[0], at[1], key])))
             };
@@ -106,10 +121,28 @@ impl Scope<'_> {
                 self.find("bias")
                     .map_or(Number::default(), |bias| bias.at(&[at[0], at[1], at[2], key]))
             };
-            let scores: Vec<_> = seen
-                .iter()
-                .map(|&key| math.add(math.scale(dot(&q, "k", key), scale), bias(key)))
-                .collect();
+            let of_head = |role| self.find(role).map(|numbers| numbers.data[at[1]]);
+            let products: Vec<_> =
+                seen.iter().map(|&key| math.scale(dot(&q, "k", key), scale)).collect();
+            // For 16-bit types, the hyperbolic tangent has the digits of an `f16`.
+            let digits = if stored.size() == 2 { crate::DataType::F16 } else { math.0 };
+            let tangent = |product| {
+                settings.soft_cap.map(|cap| {
+                    math.apply([product], |[x]| (x / cap.get()).tanh()).rounded(digits, 2.0)
+                })
+            };
+            let score = |(&key, &product): (&usize, &Number)| {
+                let capped = tangent(product)
+                    .zip(settings.soft_cap)
+                    .map_or(product, |(tangent, cap)| math.scale(tangent, cap.get()));
+                let biased = math.add(capped, bias(key));
+                let distance = key as isize - own_key;
+                of_head("slopes").map_or(biased, |slope| {
+                    math.sub(biased, math.scale(slope, distance.abs() as f64))
+                })
+            };
+            let scores: Vec<_> =
+                seen.iter().zip(&products).map(score).chain(of_head("sinks")).collect();
             // Sums of FP8 have few bits on tensor cores.
             let slack = if stored.is_fp8() { 64.0 } else { 0.0 };
             let scores: Vec<_> =
@@ -123,7 +156,12 @@ impl Scope<'_> {
                 .add(largest, math.apply([total], |[x]| x.ln()))
                 .rounded(math.0, 16.0)
                 .unknown_if(seen.is_empty());
-            add("statistics", &at, statistic);
+            add("statistics", &own_statistic, statistic);
+            // A backward pass may know of the sinks only through its statistics.
+            let given = self.find("statistics").map(|statistics| statistics.at(&own_statistic));
+            let statistic = given.map_or(statistic, |given| {
+                given.loosened(statistic.error - given.error.min(statistic.error))
+            });
             let weights: Vec<_> = scores
                 .iter()
                 .map(|&score| {
@@ -147,7 +185,12 @@ impl Scope<'_> {
             let centre = centre.loosened(
                 from_output.map_or(0.0, |sum| sum.error + (sum.value - centre.value).abs()),
             );
-            for ((&key, &weight), &dweight) in seen.iter().zip(&weights).zip(&dweights) {
+            if of_head("sinks").is_some() && !seen.is_empty() {
+                add("dsinks", &[at[1]], math.scale(math.mul(weights[seen.len()], centre), -1.0));
+            }
+            for (((&key, &weight), &dweight), &product) in
+                seen.iter().zip(&weights).zip(&dweights).zip(&products)
+            {
                 let token = [at[0], at[1], key];
                 let mut add_row = |role, token, factor, row: &[Number]| {
                     let start = self.locate(&shape, role, token, 0);
@@ -166,7 +209,10 @@ impl Scope<'_> {
                     continue;
                 };
                 let dscore = math.mul(math.sub(dweight, centre), weight).rounded(stored, 2.0);
-                let scaled = math.scale(dscore, scale).rounded(stored, 1.0);
+                let uncapped = tangent(product).map_or(dscore, |tangent| {
+                    math.mul(dscore, math.apply([tangent], |[x]| 1.0 - x * x))
+                });
+                let scaled = math.scale(uncapped, scale).rounded(stored, 1.0);
                 add_row("dv", token, weight, d_o);
                 add_row("dk", token, scaled, &q);
                 add_row("dq", query, scaled, &self.row(&shape, "k", token));

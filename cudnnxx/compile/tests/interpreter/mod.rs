@@ -145,7 +145,9 @@ impl Scope<'_> {
             Op::Moments => return norm::moments(self.math, self.input(0), dims).into(),
             Op::Norm(norm) => return self.norm(norm),
             Op::NormBackward(norm) => return self.norm_backward(norm),
-            &(Op::Attention(settings, shape) | Op::AttentionBackward(settings, shape)) => {
+            &(Op::Attention(settings, shape)
+            | Op::AttentionBackward(settings, shape)
+            | Op::Decode(settings, shape)) => {
                 return self.attention(&settings, shape);
             }
             other => panic!("neither a graph nor a region has {other}"),
