@@ -178,7 +178,7 @@ impl Llama {
                 &Norm::rms(1).epsilon(1e-5),
                 x,
                 Affine::scale(&self.scale),
-                Statistics::new(),
+                Statistics::none(),
                 &mut normal,
             )?;
             anyhow::Ok(normal)

@@ -7,7 +7,11 @@ use crate::reference::dense::{self, BINARY, REDUCTIONS, UNARY};
 use crate::support::*;
 
 pub fn activation<T: Float>(p: &Placer, dims: &[usize], activation: Activation) -> Result<()> {
-    let xs = p.values::<T>(dims).map(|x| if x == 0.0 { 1.0 } else { x * 4.0 });
+    // Central differences mean nothing at a function's corners.
+    let xs = p
+        .values::<T>(dims)
+        .map(|x| x * 4.0)
+        .map(|x| if [0.0, 3.0].contains(&x.abs()) { 1.0 } else { x });
     let (x, (dy, dys), mut y, mut dx) =
         (p.holding::<T>(&xs)?, p.input(dims)?, p.output(dims)?, p.output(dims)?);
     p.activation(activation, &*x, &mut *y)?;
