@@ -66,6 +66,7 @@ mod backend;
 
 mod schedule;
 
+pub mod check;
 mod compile;
 
 pub mod descriptor;

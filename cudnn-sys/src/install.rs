@@ -22,6 +22,9 @@ const PARTS: [(&str, bool); 8] = [
     ("ext", false),
 ];
 
+/// The first version that tells an engine's workspace before its plan is built: 9.2.0.
+const OLDEST: usize = 90_200;
+
 const HOW_TO_INSTALL: &str = "Install cuDNN 9 (for example `pip install nvidia-cudnn-cu13`, or \
     `nvidia-cudnn-cu12` for a CUDA 12 driver) and, unless it is in the active environment or on \
     the loader's path, set CUDNN_PATH to its directory";
@@ -47,6 +50,14 @@ pub enum LoadError {
         cause: String,
         /// What to install.
         cure: String,
+    },
+    /// The installation is a cuDNN 9 from before 9.2.
+    #[error("the cuDNN in {} is {version}, but 9.2 or later is needed. {HOW_TO_INSTALL}", directory.display())]
+    TooOld {
+        /// The installation.
+        directory: PathBuf,
+        /// Its version, such as `9.1.0`.
+        version: String,
     },
     /// The process already holds another installation, and two cannot be kept apart.
     #[error("cannot load cuDNN from {}: this process already uses the one in {}", wanted.display(), loaded.display())]
@@ -228,6 +239,11 @@ fn load(directory: PathBuf) -> Result<Installation, LoadError> {
         answer.map(|query| query()).ok_or_else(|| loader.broken("cudnn_graph", "it is not cuDNN"))
     };
     let (version, cuda_major) = (query("cudnnGetVersion")?, query("cudnnGetCudartVersion")? / 1000);
+
+    if version < OLDEST {
+        let version = format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100);
+        return Err(LoadError::TooOld { directory: loader.directory, version });
+    }
 
     let cublas = loader.dependency("cublasLt", cuda_major, "cublasLtCreate", "nvidia-cublas")?;
     // SAFETY: this file is cuBLASLt.

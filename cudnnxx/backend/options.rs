@@ -58,6 +58,7 @@ pub struct Options {
     pub(crate) runtime_compilation: bool,
     pub(crate) workspace_limit: usize,
     pub(crate) denied_engines: Vec<i64>,
+    pub(crate) denied_rows: Vec<String>,
     pub(crate) heuristic: Heuristic,
     pub(crate) tuning: Option<Tuning>,
     pub(crate) store: Option<PathBuf>,
@@ -73,6 +74,7 @@ impl Options {
             runtime_compilation: true,
             workspace_limit: usize::MAX,
             denied_engines: Vec::new(),
+            denied_rows: Vec::new(),
             heuristic: Heuristic::Quick,
             tuning: None,
             store: None,
@@ -113,6 +115,14 @@ impl Options {
         self
     }
 
+    /// Keeps from cuDNN the patterns of the allow-list's row with this name. They run another way.
+    ///
+    /// A [check](crate::check) that fails gives the name. Planning fails if no row has it.
+    pub fn deny_row(mut self, name: impl Into<String>) -> Self {
+        self.denied_rows.push(name.into());
+        self
+    }
+
     /// Chooses the heuristic.
     pub fn heuristic(self, heuristic: Heuristic) -> Self {
         Self { heuristic, ..self }
@@ -127,7 +137,7 @@ impl Options {
     /// so that later processes skip choosing and compiling them.
     ///
     /// Plans hold GPU code, so the directory is created for its owner alone. If it cannot be read
-    /// or written, that is logged and planning goes on without it.
+    /// or written, that is logged and planning goes on without it. It is not used on Windows.
     pub fn plan_store(self, directory: impl Into<PathBuf>) -> Self {
         Self { store: Some(directory.into()), ..self }
     }
@@ -144,6 +154,7 @@ impl Options {
             denied_engines,
             heuristic,
             tuning,
+            denied_rows: _,
             store: _,
         } = self;
         let thorough = *heuristic == Heuristic::Thorough;

@@ -2,7 +2,7 @@
 //!
 //! No failure here fails a computation: it is logged, and the entry is built anew.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -88,10 +88,10 @@ impl Entry {
 
     /// A reader sees the old file or the whole new one.
     fn write(&self, body: &[u8]) -> io::Result<()> {
-        let mut builder = DirBuilder::new();
         #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(&self.directory)?;
+        std::os::unix::fs::DirBuilderExt::mode(&mut fs::DirBuilder::new(), 0o700)
+            .recursive(true)
+            .create(&self.directory)?;
         expect_private(&self.directory)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
         file.write_all(&[self.first_line().as_bytes(), &self.checksum(body), body].concat())?;
@@ -101,19 +101,23 @@ impl Entry {
 }
 
 /// A plan is GPU code, so whoever can write one can run it.
+#[cfg(unix)]
 fn expect_private(directory: &Path) -> io::Result<()> {
-    let _metadata = fs::metadata(directory)?;
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
-        if _metadata.uid() != rustix::process::geteuid().as_raw() || _metadata.mode() & 0o022 != 0 {
-            return Err(io::Error::other("another user could write to its directory"));
-        }
-    }
-    Ok(())
+    use std::os::unix::fs::MetadataExt;
+    let metadata = fs::metadata(directory)?;
+    let is_private =
+        metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o022 == 0;
+    is_private
+        .then_some(())
+        .ok_or_else(|| io::Error::other("another user could write to its directory"))
 }
 
-#[cfg(test)]
+#[cfg(not(unix))]
+fn expect_private(_: &Path) -> io::Result<()> {
+    Err(io::Error::other("it is used only on Unix, where its privacy can be checked"))
+}
+
+#[cfg(all(test, unix))]
 mod tests {
     use googletest::prelude::*;
 
@@ -171,7 +175,6 @@ mod tests {
         expect_eq!(fs::read_dir(&entry.directory).unwrap().count(), 1);
     }
 
-    #[cfg(unix)]
     #[gtest]
     fn only_the_owner_can_write() {
         use std::os::unix::fs::PermissionsExt;

@@ -22,6 +22,7 @@ use std::sync::Arc;
 pub(crate) use unchecked::whole_region;
 
 use crate::backend::cudnn::Engine;
+use crate::backend::cudnn::allowed::ROWS;
 use crate::backend::generated::Machine;
 use crate::backend::options::Options;
 use crate::backend::{Executor, Prepared};
@@ -106,6 +107,13 @@ fn check(graph: &Graph) -> Result<()> {
 /// Leaves only products, attention, views and the generator's own operations.
 fn simplify(graph: &Graph, target: &Target<'_>) -> Result<Graph> {
     check(graph)?;
+    for name in &target.options.denied_rows {
+        ensure!(
+            ROWS.iter().any(|row| row.name == name),
+            "plan",
+            "`Options::deny_row`: the allow-list has no row {name:?}"
+        );
+    }
     let graph = pass("pruning", Ok(graph.clone()))?;
     let graph = pass("layouts", layouts::run(graph))?;
     let graph = pass("rounding", Ok(rounding::run(graph)))?;

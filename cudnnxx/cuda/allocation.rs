@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 use super::{Event, Stream, foreign_capture};
 use crate::Result;
 use crate::error::report;
-use crate::native::ffi::cuda;
 
 pub(crate) struct Allocation {
     stream: Stream,
@@ -83,7 +82,7 @@ impl Allocation {
             }
         }
         // SAFETY: the memory is ours, and every use of it is ordered before this point.
-        unsafe { cuda!(cuMemFreeAsync(self.address, self.stream.as_raw())) }
+        unsafe { stream.device().heap().free(&stream, self.address, self.bytes) }
     }
 }
 

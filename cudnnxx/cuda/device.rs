@@ -1,4 +1,4 @@
-//! A GPU, its context and its memory pool.
+//! A GPU and its context.
 
 use std::ffi::CStr;
 use std::{fmt, ptr};
@@ -6,6 +6,7 @@ use std::{fmt, ptr};
 use cudnn_sys::cuda as sys;
 use parking_lot::Mutex;
 
+use super::heap::Heap;
 use crate::data::sizes::{narrow, widen};
 use crate::error::report;
 use crate::native::exit::Inside;
@@ -21,7 +22,7 @@ struct State {
     ordinal: usize,
     raw: sys::CUdevice,
     context: sys::CUcontext,
-    pool: sys::CUmemoryPool,
+    heap: Heap,
     total_memory: usize,
     capability: [i32; 2],
     processors: i32,
@@ -80,22 +81,13 @@ impl Device {
             ordinal,
             raw: 0,
             context: ptr::null_mut(),
-            pool: ptr::null_mut(),
+            heap: Heap::Plain(Default::default()),
             total_memory: 0,
             capability: [0; 2],
             processors: 0,
             shared_bytes: 0,
         };
         let id = narrow("device", ordinal)?;
-        let properties = sys::CUmemPoolProps {
-            allocType: sys::CU_MEM_ALLOCATION_TYPE_PINNED,
-            handleTypes: sys::CU_MEM_HANDLE_TYPE_NONE,
-            location: sys::CUmemLocation { type_: sys::CU_MEM_LOCATION_TYPE_DEVICE, id },
-            win32SecurityAttributes: ptr::null_mut(),
-            reserved: [0; 64],
-        };
-        // By default a pool gives its memory back at every synchronisation, which is slow.
-        let (threshold, mut never) = (sys::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
         // SAFETY: every pointer is to a local of the type that the call documents.
         unsafe {
             cuda!(cuDeviceGet(&mut state.raw, id))?;
@@ -114,8 +106,7 @@ impl Device {
             cuda!(cuDevicePrimaryCtxRetain(&mut state.context, state.raw))?;
             let _context = state.enter()?;
             cuda!(cuMemGetInfo_v2(&mut 0, &mut state.total_memory))?;
-            cuda!(cuMemPoolCreate(&mut state.pool, &properties))?;
-            cuda!(cuMemPoolSetAttribute(state.pool, threshold, (&raw mut never).cast()))?;
+            state.heap = Heap::new(state.raw, id)?;
         }
         let device = Self(Box::leak(Box::new(state)));
         open.push(device);
@@ -173,32 +164,18 @@ impl Device {
     /// How much memory is in use.
     pub fn memory_usage(&self) -> Result<MemoryUsage> {
         let _context = self.enter()?;
-        let pool = |attribute| {
-            let mut bytes = 0u64;
-            // SAFETY: each attribute asked for below is a 64-bit count.
-            unsafe {
-                cuda!(cuMemPoolGetAttribute(self.0.pool, attribute, (&raw mut bytes).cast()))
-            }?;
-            widen(bytes)
-        };
+        let [allocated, peak, reserved] = self.0.heap.usage()?;
         let (mut free, mut total) = (0, 0);
         // SAFETY: the pointers are to locals.
         unsafe { cuda!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
-        Ok(MemoryUsage {
-            total,
-            free,
-            allocated: pool(sys::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
-            peak: pool(sys::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
-            reserved: pool(sys::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?,
-        })
+        Ok(MemoryUsage { total, free, allocated, peak, reserved })
     }
 
     /// Gives back to the driver the freed memory that is kept for reuse. A buffer counts as freed
     /// once its stream has been synchronised.
     pub fn trim(&self) -> Result<()> {
         let _context = self.enter()?;
-        // SAFETY: the pool is live, and memory in use is not touched.
-        unsafe { cuda!(cuMemPoolTrimTo(self.0.pool, 0)) }
+        self.0.heap.trim()
     }
 
     /// Makes this device's context the calling thread's, as `cudaSetDevice` does. Calls work
@@ -218,13 +195,11 @@ impl Device {
         if bytes > self.0.total_memory {
             return Err(Error::OutOfMemory { call: "cuMemAllocFromPoolAsync" });
         }
-        let mut address = 0;
-        // SAFETY: the pool and the stream are live, and the pointer is to a local.
-        let result = unsafe {
-            cuda!(cuMemAllocFromPoolAsync(&mut address, bytes, self.0.pool, stream.as_raw()))
-        };
-        // A request that fails leaves the pool holding all that it had gathered for it.
-        result.inspect_err(|_| report(self.trim())).map(|()| address)
+        self.0.heap.allocate(stream, bytes)
+    }
+
+    pub(super) fn heap(&self) -> &Heap {
+        &self.0.heap
     }
 
     /// Makes the context current until the guard is dropped.

@@ -24,6 +24,7 @@ mod event;
 mod foreign;
 pub(crate) mod foreign_capture;
 mod frozen;
+mod heap;
 mod memory;
 mod mirrored;
 mod pinned;

@@ -17,6 +17,27 @@ use crate::{Error, Graph, Result};
 
 const OPERATION: &str = "device profile";
 
+/// The fields in which GPUs differ, each with the unit of its column below.
+const DERIVED_FIELDS: [(&str, u64); 9] = [
+    ("multiProcessorCount", 1),
+    ("maxSharedMemoryPerBlockOptin", 1 << 10),
+    ("maxThreadsPerSM", 1),
+    ("maxCtasPerSM", 1),
+    ("l2CacheSize", 1 << 20),
+    ("totalGlobalMem", 1 << 30),
+    ("memoryBusWidth", 1),
+    ("smClockRateKHz", 1000),
+    ("memClockRateKHz", 1000),
+];
+const DERIVED: [(usize, &str, [u64; 9]); 6] = [
+    (75, "Tesla T4", [40, 64, 1024, 16, 4, 16, 256, 1590, 5001]),
+    (80, "NVIDIA A100", [108, 163, 2048, 32, 40, 80, 5120, 1410, 1593]),
+    (86, "NVIDIA GeForce RTX 3090", [82, 99, 1536, 16, 6, 24, 384, 1695, 9751]),
+    (89, "NVIDIA GeForce RTX 4090", [128, 99, 1536, 24, 72, 24, 384, 2520, 10501]),
+    (100, "NVIDIA B200", [148, 227, 2048, 32, 126, 180, 7680, 1965, 3996]),
+    (120, "NVIDIA GeForce RTX 5090", [170, 99, 1536, 24, 96, 32, 512, 2407, 14001]),
+];
+
 /// What planning needs to know about a GPU: enough to see, anywhere, how a graph would run on it.
 ///
 /// It needs cuDNN 9.8. Without a driver, cuDNN offers its run-time compiled engines only if it
@@ -32,6 +53,33 @@ impl DeviceProfile {
     /// An NVIDIA H100 80GB HBM3.
     pub fn h100() -> Result<Self> {
         Self::from_json(include_str!("h100.json"))
+    }
+
+    /// A typical GPU of a compute capability: 75 (T4), 80 (A100), 86 (RTX 3090), 89 (RTX 4090),
+    /// 90 (H100), 100 (B200) or 120 (RTX 5090). Any other number is an error.
+    ///
+    /// Only the H100's was read from a GPU. The others are derived from NVIDIA's published specifications.
+    pub fn of_architecture(architecture: usize) -> Result<Self> {
+        if architecture == 90 {
+            return Self::h100();
+        }
+        let (_, name, numbers) = DERIVED.iter().find(|(known, ..)| *known == architecture).ok_or_else(|| {
+            Error::invalid(OPERATION, format_args!("there is none for {architecture}; there are for 75, 80, 86, 89, 90, 100 and 120"))
+        })?;
+        let mut fields = parse(include_str!("h100.json"))?;
+        fields.insert(
+            "deviceName".into(),
+            format!("{name} (derived from its specifications)").into(),
+        );
+        fields.insert("deviceVer".into(), (architecture * 10).into());
+        fields.insert(
+            "reservedSharedMemoryPerBlock".into(),
+            if architecture < 80 { 0 } else { 1024 }.into(),
+        );
+        for ((field, unit), number) in DERIVED_FIELDS.into_iter().zip(numbers) {
+            fields.insert(field.into(), (number * unit).into());
+        }
+        Self::from_fields(fields)
     }
 
     /// The profile of a GPU in this machine, to [save](Self::as_json) for another.
@@ -73,7 +121,7 @@ impl DeviceProfile {
             shared_bytes: count("maxSharedMemoryPerBlockOptin"),
         };
         let json = Value::Object(fields).to_string();
-        Ok(Self { heuristics: Profile::from_json(&json)?, machine, json })
+        Ok(Self { heuristics: Profile::from_json(&json, machine.architecture)?, machine, json })
     }
 
     /// The profile as text that any supported cuDNN reads.

@@ -2,7 +2,7 @@ use cudnnxx::cuda::*;
 use cudnnxx::{Error, Handle, Layout, Result, Tensor};
 use googletest::prelude::{expect_eq, expect_true, gtest};
 
-use crate::support::{expect_error, gpu};
+use crate::support::*;
 
 fn numbers(len: usize) -> Vec<i32> {
     let mut random = fastrand::Rng::with_seed(7);
@@ -100,4 +100,28 @@ fn a_foreign_stream_is_the_stream_that_it_wraps() -> Result<()> {
 #[gtest]
 fn a_missing_gpu_is_an_error() {
     expect_true!(matches!(Device::new(999), Err(Error::NoDevice { .. })));
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn memory_works_without_a_pool() -> Result<()> {
+    if child_scenario().is_none() {
+        expect_success(&run_child("no pool", |child| _ = child.env("CUDNNXX_NO_MEMORY_POOL", "1")));
+        return Ok(());
+    }
+    let p = &Placer::plain(&gpu());
+    let (x, xs) = p.input::<f32>(&[1000, 1000])?;
+    let mut y = p.output::<f32>(x.dims())?;
+    let before = p.device().memory_usage()?.allocated;
+    let mut twice = |dnn: &cudnnxx::Cudnn| {
+        drop(Tensor::from_host(dnn, Layout::packed([1])?, &[0f32])?);
+        let mut temporary = x.uninit_like::<f32>(dnn)?;
+        dnn.binary(cudnnxx::params::BinaryOp::Add, &*x, &*x, &mut temporary)?;
+        dnn.copy(&temporary, &mut *y)
+    };
+    twice(p)?;
+    p.record(twice)?.replay()?;
+    let after = p.device().memory_usage()?;
+    expect_eq!([after.allocated, after.reserved], [before; 2]);
+    y.expect(&xs.map(|x| 2.0 * x), "y")
 }

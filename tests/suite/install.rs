@@ -129,3 +129,15 @@ fn the_installation_compiles_a_kernel_with_no_help_from_the_loaders_path() -> cu
     }
     Ok(())
 }
+
+#[gtest]
+fn a_cudnn_before_9_2_is_refused_by_name() {
+    child_scenario().map(load_and_report).unwrap_or_else(|| {
+        let old = installation("cudnn_graph.", |file| {
+            let source = file.with_extension("c");
+            std::fs::write(&source, "long cudnnGetVersion() { return 90100; } long cudnnGetCudartVersion() { return 12040; }").unwrap();
+            assert!(std::process::Command::new("cc").args(["-shared", "-o"]).args([file, &source]).status().unwrap().success());
+        });
+        expect_that!(loading(old.path()), contains_substring("is 9.1.0, but 9.2 or later is needed"));
+    })
+}

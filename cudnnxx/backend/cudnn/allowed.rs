@@ -72,6 +72,8 @@ pub(crate) enum Engines {
 /// An exact pattern. All its tensors are 16-byte aligned, and span at most [`MAX_SPAN`] elements.
 #[derive(Debug)]
 pub(crate) struct Row {
+    /// What a user turns it off by. The two directions of attention have one name.
+    pub name: &'static str,
     /// In order, each reading the result of the one before.
     pub operations: &'static [Operation],
     /// The type of the factors, and that of the result and of what is added to it.
@@ -88,9 +90,14 @@ pub(crate) struct Row {
 const FORWARD: Operation = Convolve(Direction::Forward);
 const HALVES: &[(DataType, DataType)] = &[(F16, F16), (Bf16, Bf16)];
 
-const fn plain(operations: &'static [Operation], features: &'static [Feature]) -> Row {
+const fn plain(
+    name: &'static str,
+    operations: &'static [Operation],
+    features: &'static [Feature],
+) -> Row {
     let types = &[(F16, F16), (Bf16, Bf16), (F32, F32), (F64, F64)];
     Row {
+        name,
         operations,
         types,
         formats: &[ChannelsLast, RowMajor],
@@ -100,13 +107,18 @@ const fn plain(operations: &'static [Operation], features: &'static [Feature]) -
     }
 }
 
-const fn fused(operations: &'static [Operation]) -> Row {
+const fn fused(name: &'static str, operations: &'static [Operation]) -> Row {
     let types = &[(F16, F16), (Bf16, Bf16), (F32, F32)];
-    Row { types, engines: Engines::Recommended, ..plain(operations, &[Volumes]) }
+    Row { types, engines: Engines::Recommended, ..plain(name, operations, &[Volumes]) }
 }
 
-const fn flash(operations: &'static [Operation], features: &'static [Feature]) -> Row {
+const fn flash(
+    name: &'static str,
+    operations: &'static [Operation],
+    features: &'static [Feature],
+) -> Row {
     Row {
+        name,
         operations,
         types: HALVES,
         formats: &[],
@@ -118,17 +130,22 @@ const fn flash(operations: &'static [Operation], features: &'static [Feature]) -
 
 /// With dropout, a forward row has a backward one, because only cuDNN can draw its mask again.
 pub(crate) const ROWS: &[Row] = &[
-    plain(&[FORWARD], &[Groups, AsymmetricPadding, Volumes]),
-    plain(&[Convolve(Direction::BackwardData)], &[Groups, AsymmetricPadding, Volumes]),
-    plain(&[Convolve(Direction::BackwardFilter)], &[Groups, Volumes]),
-    fused(&[FORWARD, Relu]),
-    fused(&[FORWARD, AddResidual]),
-    fused(&[FORWARD, AddResidual, Relu]),
-    fused(&[FORWARD, AddBias]),
-    fused(&[FORWARD, AddBias, Relu]),
-    fused(&[FORWARD, AddResidual, AddBias]),
-    fused(&[FORWARD, AddResidual, AddBias, Relu]),
+    plain("conv", &[FORWARD], &[Groups, AsymmetricPadding, Volumes]),
+    plain(
+        "conv-backward-data",
+        &[Convolve(Direction::BackwardData)],
+        &[Groups, AsymmetricPadding, Volumes],
+    ),
+    plain("conv-backward-filter", &[Convolve(Direction::BackwardFilter)], &[Groups, Volumes]),
+    fused("conv-relu", &[FORWARD, Relu]),
+    fused("conv-residual", &[FORWARD, AddResidual]),
+    fused("conv-residual-relu", &[FORWARD, AddResidual, Relu]),
+    fused("conv-bias", &[FORWARD, AddBias]),
+    fused("conv-bias-relu", &[FORWARD, AddBias, Relu]),
+    fused("conv-residual-bias", &[FORWARD, AddResidual, AddBias]),
+    fused("conv-residual-bias-relu", &[FORWARD, AddResidual, AddBias, Relu]),
     Row {
+        name: "conv-to-f32",
         operations: &[FORWARD],
         types: &[(F16, F32), (Bf16, F32), (F8E4M3, F32), (I8, F32)],
         formats: &[ChannelsLast],
@@ -136,25 +153,45 @@ pub(crate) const ROWS: &[Row] = &[
         features: &[],
         engines: Engines::Compiling,
     },
-    flash(&[Attend], &[TopLeft, SlidingWindow, Lengths, Bias, Dropout]),
-    flash(&[Attend], &[TopLeft, SlidingWindow, Lengths, F32Bias]),
-    flash(&[Attend], &[TopLeft, SlidingWindow, Lengths, Pages, Bias]),
-    flash(&[Attend], &[BottomRight, SlidingWindow, Lengths, Pages]),
-    flash(&[AttendBackward], &[TopLeft, SlidingWindow, Lengths, Bias, BiasGradient, Dropout]),
-    flash(&[AttendBackward], &[TopLeft, SlidingWindow, Lengths, F32Bias]),
-    flash(&[AttendBackward], &[BottomRight, SlidingWindow, Lengths]),
-    flash(&[Attend], &[TopLeft, Lengths, Bias, KeyBias, Dropout]),
-    flash(&[AttendBackward], &[TopLeft, Lengths, Bias, KeyBias, Dropout]),
-    flash(&[Attend], &[TopLeft, Lengths, F32Bias, KeyBias]),
-    flash(&[AttendBackward], &[TopLeft, Lengths, F32Bias, KeyBias]),
-    flash(&[Attend], &[TopLeft, SlidingWindow, LookAhead, Lengths, Pages, SoftCap, Slopes]),
-    flash(&[Attend], &[BottomRight, SlidingWindow, LookAhead, Lengths, Pages, SoftCap]),
-    flash(&[AttendBackward], &[TopLeft, SlidingWindow, LookAhead, Lengths, SoftCap, Slopes]),
-    flash(&[AttendBackward], &[BottomRight, SlidingWindow, LookAhead, Lengths, SoftCap]),
+    flash("attention", &[Attend], &[TopLeft, SlidingWindow, Lengths, Bias, Dropout]),
+    flash(
+        "attention",
+        &[AttendBackward],
+        &[TopLeft, SlidingWindow, Lengths, Bias, BiasGradient, Dropout],
+    ),
+    flash("attention-f32-bias", &[Attend], &[TopLeft, SlidingWindow, Lengths, F32Bias]),
+    flash("attention-f32-bias", &[AttendBackward], &[TopLeft, SlidingWindow, Lengths, F32Bias]),
+    flash("attention-paged", &[Attend], &[TopLeft, SlidingWindow, Lengths, Pages, Bias]),
+    flash("attention-bottom-right", &[Attend], &[BottomRight, SlidingWindow, Lengths, Pages]),
+    flash("attention-bottom-right", &[AttendBackward], &[BottomRight, SlidingWindow, Lengths]),
+    flash("attention-key-bias", &[Attend], &[TopLeft, Lengths, Bias, KeyBias, Dropout]),
+    flash("attention-key-bias", &[AttendBackward], &[TopLeft, Lengths, Bias, KeyBias, Dropout]),
+    flash("attention-f32-key-bias", &[Attend], &[TopLeft, Lengths, F32Bias, KeyBias]),
+    flash("attention-f32-key-bias", &[AttendBackward], &[TopLeft, Lengths, F32Bias, KeyBias]),
+    flash(
+        "attention-variants",
+        &[Attend],
+        &[TopLeft, SlidingWindow, LookAhead, Lengths, Pages, SoftCap, Slopes],
+    ),
+    flash(
+        "attention-variants",
+        &[AttendBackward],
+        &[TopLeft, SlidingWindow, LookAhead, Lengths, SoftCap, Slopes],
+    ),
+    flash(
+        "attention-bottom-right-variants",
+        &[Attend],
+        &[BottomRight, SlidingWindow, LookAhead, Lengths, Pages, SoftCap],
+    ),
+    flash(
+        "attention-bottom-right-variants",
+        &[AttendBackward],
+        &[BottomRight, SlidingWindow, LookAhead, Lengths, SoftCap],
+    ),
     Row {
         types: &[(F8E4M3, F8E4M3), (F8E5M2, F8E5M2)],
         multiple: 16,
-        ..flash(&[Attend], &[TopLeft])
+        ..flash("attention-fp8", &[Attend], &[TopLeft])
     },
 ];
 
@@ -162,7 +199,8 @@ pub(crate) const ROWS: &[Row] = &[
 #[derive(Clone, Copy)]
 pub(crate) struct Admitted<'g> {
     graph: &'g Graph,
-    engines: Engines,
+    /// The first row that has its pattern, unless it is unchecked.
+    row: Option<&'static Row>,
 }
 
 impl<'g> Admitted<'g> {
@@ -185,13 +223,13 @@ impl<'g> Admitted<'g> {
         let row = row.ok_or_else(|| {
             Error::unsupported(first.op.name(), "cuDNN has no proven kernel for it")
         })?;
-        Ok(Self { graph, engines: row.engines })
+        Ok(Self { graph, row: Some(row) })
     }
 
     /// # Safety
     /// cuDNN plans `graph` without crashing, and its kernels touch only the graph's tensors.
     pub unsafe fn unchecked(graph: &'g Graph) -> Self {
-        Self { graph, engines: Engines::Compiling }
+        Self { graph, row: None }
     }
 
     pub fn graph(self) -> &'g Graph {
@@ -199,7 +237,12 @@ impl<'g> Admitted<'g> {
     }
 
     pub fn engines(self) -> Engines {
-        self.engines
+        self.row.map_or(Engines::Compiling, |row| row.engines)
+    }
+
+    /// The name of its row.
+    pub fn row(self) -> Option<&'static str> {
+        self.row.map(|row| row.name)
     }
 }
 

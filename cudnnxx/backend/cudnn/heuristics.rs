@@ -9,8 +9,8 @@ use super::compiled::Built;
 use super::descriptor::{Builder, Descriptor};
 use super::expand::Expanded;
 use super::lower::lower;
-use super::{Engine, Heuristic, Note, Options};
-use crate::native::errata;
+use super::{Engine, Heuristic, Note, Options, exposure};
+use crate::native::errata::{self, Erratum};
 use crate::native::ffi::last_cudnn_message;
 use crate::{DataType, Error, Graph, Handle, Result, Version};
 
@@ -18,7 +18,8 @@ use crate::{DataType, Error, Graph, Handle, Result, Version};
 #[derive(Clone, Copy)]
 pub(super) enum Target<'a> {
     Device(&'a Handle),
-    Profile(&'a Descriptor),
+    /// With its architecture.
+    Profile(&'a Descriptor, usize),
 }
 
 /// An engine that the options allow, with the configuration that makes a plan of it.
@@ -34,6 +35,8 @@ pub(super) struct Search<'a> {
     options: &'a Options,
     /// Whether TF32 is allowed, and cuDNN gets it right.
     tf32: bool,
+    /// Those that the graph could meet, on some architectures or engines.
+    errata: Vec<Erratum>,
     operations: Descriptor,
     reasons: Vec<String>,
 }
@@ -47,7 +50,7 @@ impl<'a> Search<'a> {
         let operations = lower(expanded, options).and_then(|operations| match target {
             Target::Device(handle) => handle
                 .with_raw(|raw| operations.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, raw)?.finalize()),
-            Target::Profile(_) => operations.finalize(),
+            Target::Profile(..) => operations.finalize(),
         });
         let operations = operations.map_err(|error| match is_refusal(&error) {
             true => unsupported(expanded.source, &[reason(error)]),
@@ -58,7 +61,15 @@ impl<'a> Search<'a> {
             graph.nodes.iter().filter(|node| node.op.is_product() && node.op.is_spatial());
         let rank = convolutions.map(|node| graph.values[node.inputs[0].1].spec.layout.rank()).max();
         let tf32 = options.tf32 && errata::tf32_works(rank.unwrap_or(0))?;
-        Ok(Self { target, expanded, options, tf32, operations, reasons: Vec::new() })
+        Ok(Self {
+            target,
+            expanded,
+            options,
+            tf32,
+            errata: exposure::errata(expanded, options),
+            operations,
+            reasons: Vec::new(),
+        })
     }
 
     /// A new search for the same graph, on another handle.
@@ -199,7 +210,7 @@ impl<'a> Search<'a> {
     fn locked<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
         match self.target {
             Target::Device(handle) => handle.with_raw(|_| body()),
-            Target::Profile(_) => body(),
+            Target::Profile(..) => body(),
         }
     }
 
@@ -219,7 +230,7 @@ impl<'a> Search<'a> {
         };
         let configs = match self.target {
             Target::Device(handle) => handle.with_raw(|_| results(query))?,
-            Target::Profile(profile) => {
+            Target::Profile(profile, _) => {
                 results(query.link(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, profile)?)?
             }
         };
@@ -246,7 +257,17 @@ impl<'a> Search<'a> {
             && products.any(|node| graph.values[node.inputs[0].1].spec.data_type == DataType::F32);
         // Every matmul engine rounds, whatever its notes say.
         let has_matmul = graph.nodes.iter().any(|node| node.op == crate::graph::Op::Matmul);
+        let architecture = match self.target {
+            Target::Device(handle) => handle.device().architecture(),
+            Target::Profile(_, architecture) => architecture,
+        };
         let objections = [
+            (
+                self.errata
+                    .iter()
+                    .any(|erratum| erratum.applies_on(architecture, Some(engine.index))),
+                "engines with a known fault on this GPU are not used",
+            ),
             (
                 multiplies_f32 && !self.tf32 && (has_matmul || engine.has(Note::TensorCore)),
                 "engines that round f32 to TF32 need `Options::tf32`",

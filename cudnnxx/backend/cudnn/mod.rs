@@ -8,6 +8,7 @@ mod compiled;
 mod descriptor;
 mod engine;
 mod expand;
+mod exposure;
 mod heuristics;
 mod lower;
 mod planner;

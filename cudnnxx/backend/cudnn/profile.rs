@@ -14,7 +14,10 @@ use crate::data::sizes::narrow;
 use crate::graph::Region;
 
 #[derive(Clone)]
-pub(crate) struct Profile(Descriptor);
+pub(crate) struct Profile {
+    descriptor: Descriptor,
+    architecture: usize,
+}
 
 impl Profile {
     /// cuDNN's description of a GPU in this machine, as JSON.
@@ -30,12 +33,12 @@ impl Profile {
         Ok(String::from_utf8_lossy(&json).trim_end_matches('\0').to_owned())
     }
 
-    pub fn from_json(json: &str) -> Result<Self> {
+    pub fn from_json(json: &str, architecture: usize) -> Result<Self> {
         let builder = Builder::new(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)?;
         builder
             .set_all(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, json.as_bytes())?
             .finalize()
-            .map(Self)
+            .map(|descriptor| Self { descriptor, architecture })
     }
 
     /// The engine that a plan would have without tuning.
@@ -56,6 +59,10 @@ impl Profile {
     ) -> Result<T> {
         let options = &*options_for(region, options);
         let expanded = expand(Admitted::new(&region.graph)?, options)?;
-        ask(&mut Search::new(Target::Profile(&self.0), &expanded, options)?)
+        ask(&mut Search::new(
+            Target::Profile(&self.descriptor, self.architecture),
+            &expanded,
+            options,
+        )?)
     }
 }

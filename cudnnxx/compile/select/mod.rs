@@ -154,8 +154,10 @@ impl Selector<'_> {
         let is_allowed = match first {
             Op::Decode(..) => true,
             Op::Matmul => Problem::of(&region.graph).is_some(),
-            _ => Admitted::new(&region.graph)
-                .is_ok_and(|it| may_compile || it.engines() != Engines::Compiling),
+            _ => Admitted::new(&region.graph).is_ok_and(|it| {
+                let is_denied = options.denied_rows.iter().any(|name| it.row() == Some(name));
+                !is_denied && (may_compile || it.engines() != Engines::Compiling)
+            }),
         };
         match self.answers.get(region) {
             _ if !is_allowed => Offer::NotAllowed,

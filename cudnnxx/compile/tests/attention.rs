@@ -4,32 +4,19 @@ use std::collections::HashSet;
 
 use googletest::prelude::{expect_eq, expect_le, expect_true, gtest};
 
-use super::hostile::Case;
 use super::{expect_right, gpu, seeds, simulate};
 use crate::backend::cudnn::file_name_for;
 use crate::backend::parallel;
+use crate::check::hostile::Case;
 use crate::compile::Purpose;
 use crate::graph::AttentionValues;
 use crate::params::Diagonal;
 use crate::plan::{DeviceProfile, Executor, Schedule};
 use crate::{Attention, DataType, Graph, Layout, Options, Result, TensorSpec, bf16};
 
-/// One random attention, with all its results as outputs.
-pub(super) fn case(seed: u64) -> Result<Case> {
-    let mut case = Case::empty(seed);
-    case.purpose = [Purpose::Plan, Purpose::AnyLength, Purpose::AnyLength][seed as usize % 3];
-    if case.one_in(8) {
-        case.options = Options::new().workspace_limit(0);
-    }
-    for result in case.attention()? {
-        case.output(result, case.graph.data_type(result)?)?;
-    }
-    Ok(case)
-}
-
 fn for_each_case(seeds: &[u64], test: impl Fn(&mut Case) -> super::Outcome + Sync) {
     let run = |&seed: &u64| {
-        let mut case = case(seed).unwrap();
+        let mut case = Case::of_attention(seed).unwrap();
         test(&mut case).map_err(|error| {
             format!("graph {seed}: {error}\n{:?}\n{}", case.graph.nodes[0], case.graph)
         })

@@ -2,10 +2,10 @@
 
 use googletest::prelude::gtest;
 
-use super::hostile::Case;
 use super::{Outcome, expect_right, gpu, simulate};
 use crate::DataType::{self, *};
 use crate::backend::parallel;
+use crate::check::hostile::Case;
 use crate::graph::{AttentionValues, Value};
 use crate::params::Reduction::{Max, Mean, Sum};
 use crate::params::UnaryOp::{Abs, Cos, Exp, Log, Neg, Rsqrt, Sin};

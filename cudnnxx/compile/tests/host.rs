@@ -6,11 +6,12 @@ use std::process::Command;
 
 use googletest::prelude::{expect_true, gtest};
 
-use super::array::Array;
-use super::hostile::Case;
-use super::{Outcome, attention, expect_right, seeds, shapes, simulation};
+use super::{Outcome, expect_right, seeds, simulation};
 use crate::backend::generated::{Machine, PRELUDE, Program};
 use crate::backend::parallel;
+use crate::check::array::Array;
+use crate::check::hostile::Case;
+use crate::check::shapes;
 use crate::data::spec::FULL_ALIGNMENT;
 use crate::native::nvrtc;
 use crate::plan::{DeviceProfile, Executor, Step};
@@ -66,7 +67,12 @@ fn random_samples(seeds: &[u64]) -> Vec<Sample> {
 /// The loop shapes that only large tensors have.
 fn large_samples() -> Vec<Sample> {
     let of_graph = |(name, mut case)| samples_of(name, &mut case, MACHINES[0]);
-    shapes::cases(1).into_iter().flat_map(of_graph).collect()
+    (0..)
+        .map_while(|number| {
+            Some((format!("loop shape {number}"), shapes::case(number, 1)?.unwrap()))
+        })
+        .flat_map(of_graph)
+        .collect()
 }
 
 impl Sample {
@@ -214,7 +220,7 @@ fn decoding_samples(seeds: &[u64]) -> Vec<Sample> {
     let of_seed = |&seed: &u64| {
         samples_of(
             format!("attention {seed}"),
-            &mut attention::case(seed).unwrap(),
+            &mut Case::of_attention(seed).unwrap(),
             MACHINES[seed as usize % 2],
         )
     };
@@ -234,7 +240,7 @@ fn generated_kernels_compile_for_old_and_new_gpus() {
     let samples =
         [random_samples(&seeds(100..112)), large_samples(), decoding_samples(&seeds(0..16))];
     let samples: Vec<_> =
-        samples.iter().flatten().zip([75, 80, 90, 100].into_iter().cycle()).collect();
+        samples.iter().flatten().zip([75, 80, 86, 89, 90, 100, 120].into_iter().cycle()).collect();
     let compile = |&(sample, architecture): &(&Sample, usize)| {
         let code = nvrtc::compile(&format!("{PRELUDE}{}", sample.program.source), architecture);
         code.map(|_| [1, 1])

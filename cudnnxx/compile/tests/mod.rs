@@ -2,31 +2,22 @@
 //!
 //! `CUDNNXX_TEST_GRAPHS=first..end` chooses other seeds for any of these tests.
 
-mod array;
 mod attention;
 mod faults;
 mod gpu;
 mod host;
-mod hostile;
-mod interpreter;
-mod number;
+mod profiles;
 mod rows;
-mod shapes;
 mod simulation;
 
 use std::ops::Range;
 
-use array::Array;
 use googletest::prelude::{expect_ge, expect_that, gtest, is_empty};
-use hostile::Case;
 
 use crate::backend::parallel;
-use crate::graph::Storage;
+use crate::check::hostile::Case;
+use crate::check::run::{Outcome, check};
 use crate::plan::DeviceProfile;
-
-/// How many output elements were checked, and how many there are.
-type Tally = [usize; 2];
-type Outcome = Result<Tally, String>;
 
 fn seeds(default: Range<u64>) -> Vec<u64> {
     let chosen = std::env::var("CUDNNXX_TEST_GRAPHS").ok();
@@ -63,41 +54,6 @@ fn for_each_case(seeds: &[u64], test: impl Fn(&mut Case) -> Outcome + Sync) {
         test(&mut case).map_err(|error| format!("graph {seed}: {error}\n{}", case.graph))
     };
     expect_right(parallel::map(seeds, run, drop));
-}
-
-/// Checks the memory of each port against the reference. `start` gives where its tensor is in it.
-fn check(
-    case: &Case,
-    before: &[Vec<u8>],
-    after: &[Vec<u8>],
-    start: impl Fn(usize) -> usize,
-) -> Outcome {
-    let graph = &case.graph;
-    let holds = |known: usize, id| known == id || graph.values[known].updates == Some(id);
-    let position =
-        |id| graph.ports.iter().chain(&graph.scalars).position(|&known| holds(known, id)).unwrap();
-    let values = interpreter::evaluate(graph, |id| {
-        Array::load(graph.spec(id), &before[position(id)][start(position(id))..])
-    });
-    let mut tally = [0; 2];
-    for (position, &id) in graph.ports.iter().enumerate() {
-        let name = &graph.values[id].name;
-        if graph.values[id].storage == Storage::Output {
-            let checked = values[id].check(
-                graph.spec(id),
-                start(position),
-                &before[position],
-                &after[position],
-            );
-            tally = [
-                tally[0] + checked.map_err(|error| format!("{name} {error}"))?,
-                tally[1] + values[id].data.len(),
-            ];
-        } else if before[position] != after[position] {
-            return Err(format!("{name} was written"));
-        }
-    }
-    Ok(tally)
 }
 
 /// Checks the case's schedule on the host.

@@ -1,7 +1,7 @@
 //! Runs a schedule on host memory, with the interpreter in place of every executor.
 
-use super::array::Array;
-use super::interpreter::evaluate;
+use crate::check::array::Array;
+use crate::check::interpreter::evaluate;
 use crate::plan::{Schedule, Step};
 use crate::schedule::Place;
 

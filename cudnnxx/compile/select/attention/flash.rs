@@ -18,15 +18,24 @@ impl Selector<'_> {
         let bias = problem.find("bias");
         let has_wide_bias = bias.is_some_and(|bias| self.b.data_type(bias) != F16);
         let has_every_key = bias.is_none_or(|bias| self.b.dims(bias)[3] == problem.shape.keys);
-        let has_both_directions =
-            architecture / 10 == 9 || (size <= 128 && !problem.has("q lengths"));
+        let is_any_row_denied =
+            self.target.options.denied_rows.iter().any(|name| name.starts_with("attention"));
+        // Blackwell's backward kernels lack dropout with some options, which the forward pass cannot know.
+        let has_both_directions = match architecture / 10 {
+            9 => true,
+            8 | 12 => size <= 128 && !problem.has("q lengths"),
+            _ => false,
+        };
+        let may_drop = has_both_directions
+            && !is_any_row_denied
+            && !Erratum::AttentionDropout.applies_on(architecture, None);
         let may_train = problem.backward || problem.settings.has_dropout();
         self.b.data_type(problem.tensor("q")).size() <= 2
             && self.target.options.runtime_compilation
             && architecture >= 80
             && size <= MAX_HEAD_SIZE
             && has_every_key
-            && (has_both_directions || !problem.settings.has_dropout())
+            && (may_drop || !problem.settings.has_dropout())
             && !(has_wide_bias && (problem.is_ragged() || (may_train && problem.has("sinks"))))
     }
 
@@ -102,7 +111,14 @@ impl Selector<'_> {
         // Where each head has its tokens together, the stride between heads changes with the length.
         let suits_any_length =
             || spec.dims()[1] == 1 || spec.layout.strides()[1] < token_stride(&spec.layout);
+        let needs_equal_strides = problem.backward
+            && matches!(role, "o" | "do")
+            && problem.has("q lengths")
+            && self.b.spec(problem.tensor("o")) != self.b.spec(problem.tensor("do"))
+            && Erratum::RaggedGradientsOfUnequalStrides
+                .applies_on(self.target.machine.architecture, None);
         Ok(match size_of(role, [0; 2]) {
+            _ if needs_equal_strides => packed,
             _ if spec.layout.len() == 1 && !is_output => spec,
             Some(_) if problem.shape.is_shared() && !suits_any_length() => packed,
             Some(_) if has_contiguous_rows(&spec) && (spec.layout.is_dense() || !is_output) => spec,

@@ -3,12 +3,26 @@
 use super::Case;
 use crate::DataType::{self, *};
 use crate::backend::cudnn::allowed::Feature::{self, *};
+use crate::compile::Purpose;
 use crate::graph::{AttentionValues, Fp8Scales, Indices, LengthsInput, Value};
 use crate::params::{Diagonal, LengthsSpec, PagesSpec};
-use crate::{Attention, Layout, Result, TensorSpec};
+use crate::{Attention, Layout, Options, Result, TensorSpec};
 
 impl Case {
-    pub fn attention(&mut self) -> Result<Vec<Value>> {
+    /// One random attention, with all its results as outputs.
+    pub fn of_attention(seed: u64) -> Result<Self> {
+        let mut case = Self::empty(seed);
+        case.purpose = [Purpose::Plan, Purpose::AnyLength, Purpose::AnyLength][seed as usize % 3];
+        if case.one_in(8) {
+            case.options = Options::new().workspace_limit(0);
+        }
+        for result in case.attention()? {
+            case.output(result, case.graph.data_type(result)?)?;
+        }
+        Ok(case)
+    }
+
+    pub(super) fn attention(&mut self) -> Result<Vec<Value>> {
         let data_type = self.pick(&[F16, F16, F16, Bf16, Bf16, Bf16, F32, F64, F8E4M3]);
         let mut features = vec![
             self.pick(&[TopLeft, BottomRight]),

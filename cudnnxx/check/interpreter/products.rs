@@ -2,7 +2,7 @@
 
 use super::{Array, Number, Scope};
 use crate::Convolution;
-use crate::compile::tests::array::indices;
+use crate::check::array::indices;
 use crate::layout::Dims;
 use crate::params::{ConvolutionMode, Direction};
 

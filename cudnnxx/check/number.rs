@@ -4,7 +4,7 @@ use crate::data::element::HostScalar;
 use crate::{DataType, bf16, f16};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Number {
+pub(crate) struct Number {
     pub value: f64,
     /// Infinite where the problem is so ill-conditioned that any result could be right.
     pub error: f64,
@@ -87,7 +87,7 @@ impl Number {
 }
 
 /// What `x` is once it has been stored as `data_type`.
-pub(super) fn stored(x: f64, data_type: DataType) -> f64 {
+pub(crate) fn stored(x: f64, data_type: DataType) -> f64 {
     // Types narrower than `f32` are reached through it.
     let single = x as f32;
     let x = match data_type {
@@ -108,7 +108,7 @@ fn distance(a: f64, b: f64) -> f64 {
 
 /// Arithmetic in `f32` or in `f64`.
 #[derive(Clone, Copy)]
-pub(super) struct Math(pub DataType);
+pub(crate) struct Math(pub DataType);
 
 impl Math {
     pub fn apply<const N: usize>(

@@ -2,7 +2,7 @@
 
 use super::{Array, Math, Number, Scope};
 use crate::DataType;
-use crate::compile::tests::array::indices;
+use crate::check::array::indices;
 use crate::graph::Pass;
 use crate::layout::Dims;
 use crate::params::{Padding, PaddingMode, Reduction};

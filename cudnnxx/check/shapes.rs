@@ -1,11 +1,7 @@
 //! Graphs for what random ones seldom reach: the loop shapes of large tensors, and each formula.
 
-use googletest::prelude::gtest;
-
 use super::hostile::{BINARY, Case, UNARY, activations};
-use super::{expect_right, gpu};
 use crate::DataType::{self, *};
-use crate::backend::parallel;
 use crate::graph::Value;
 use crate::params::Direction;
 use crate::{Convolution, Format, Graph, Layout, Norm, Result, TensorSpec};
@@ -104,8 +100,8 @@ fn formulas(data_type: DataType) -> Build {
     })
 }
 
-/// For a GPU with so many multiprocessors.
-pub(super) fn cases(processors: usize) -> Vec<(String, Case)> {
+/// The case of this number, if there is one, for a GPU with so many multiprocessors.
+pub(crate) fn case(number: usize, processors: usize) -> Option<Result<Case>> {
     use Direction::{BackwardData, BackwardFilter, Forward};
     use Format::{ChannelsLast, RowMajor};
     let graphs = [
@@ -133,29 +129,7 @@ pub(super) fn cases(processors: usize) -> Vec<(String, Case)> {
         depthwise(F32, RowMajor, BackwardFilter, &[2, 3, 5, 10, 9], [3, 2, 1]),
         depthwise(F16, RowMajor, Forward, &[2, 3, 20, 19], [5, 1, 2]),
     ];
-    let case = |(number, build): (usize, Build)| {
-        let mut case = Case::empty(number as u64);
-        case.has_special_values = false;
-        build(&mut case.graph).unwrap();
-        (format!("loop shape {number}"), case)
-    };
-    graphs.into_iter().enumerate().map(case).collect()
-}
-
-mod large {
-    use super::*;
-
-    #[gtest]
-    #[ignore = "needs a GPU"]
-    fn every_loop_shape_is_right() {
-        let processors = gpu::GPU.with(|dnn| dnn.device().processors());
-        let cases: Vec<_> = cases(processors).into_iter().map(parking_lot::Mutex::new).collect();
-        let run = |case: &parking_lot::Mutex<(String, Case)>| {
-            let (name, case) = &mut *case.lock();
-            let outcome =
-                gpu::run(case).map_err(|error| error.to_string()).and_then(|(outcome, _)| outcome);
-            outcome.map_err(|error| format!("{name}: {error}"))
-        };
-        expect_right(parallel::map(&cases, run, drop));
-    }
+    let mut case = Case::empty(number as u64);
+    case.has_special_values = false;
+    Some(graphs.get(number)?(&mut case.graph).map(|_| case))
 }

@@ -2,7 +2,7 @@
 
 use super::indexing::inside;
 use super::{Array, Number, Scope, maximum};
-use crate::compile::tests::array::indices;
+use crate::check::array::indices;
 use crate::graph::Pass;
 use crate::layout::Dims;
 use crate::params::{CrossEntropy, LossReduction, Rotary};

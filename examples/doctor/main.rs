@@ -1,15 +1,29 @@
-//! Prints the driver, the GPUs and each part of cuDNN, or what is missing and how to get it.
+//! Says what is installed or missing, and checks the GPU's results.
 #![forbid(unsafe_code)]
 
 use std::io::Write;
 use std::process::ExitCode;
 
+use clap::Parser;
 use cudnnxx::cuda::Device;
 use cudnnxx::{Activation, Cudnn, Layout, Result, Tensor, Version, sys};
 
 /// `println!`, but a closed pipe is no reason to panic.
 macro_rules! say {
     ($($text:tt)*) => { drop(writeln!(std::io::stdout(), $($text)*)) };
+}
+
+mod checks;
+
+/// Prints the driver, the GPUs and each part of cuDNN, or what is missing and how to get it.
+#[derive(Parser)]
+struct Arguments {
+    /// Also checks every kind of kernel on GPU 0 against a reference, and prints a report
+    #[arg(long)]
+    check: bool,
+    /// Runs nothing but the check of this number
+    #[arg(long, value_name = "NUMBER", conflicts_with = "check")]
+    only: Option<usize>,
 }
 
 fn library() -> Result<()> {
@@ -49,11 +63,23 @@ fn launch() -> Result<()> {
     Ok(())
 }
 
-fn main() -> ExitCode {
+fn main() -> anyhow::Result<ExitCode> {
+    let arguments = Arguments::parse();
+    if let Some(number) = arguments.only {
+        return Ok(ExitCode::from(u8::from(!checks::run_one(number)?)));
+    }
+    say!(
+        "cudnnxx {}, on {} {}.",
+        env!("CARGO_PKG_VERSION"),
+        std::env::consts::OS,
+        std::env::consts::ARCH
+    );
     let mut problems: Vec<_> = [library(), gpus()].into_iter().filter_map(Result::err).collect();
     if problems.is_empty() {
         problems.extend(launch().err());
     }
     problems.iter().for_each(|problem| say!("Problem: {problem}"));
-    ExitCode::from(u8::from(!problems.is_empty()))
+    let passes = problems.is_empty()
+        && (!arguments.check || checks::run_all(Device::new(0)?.memory_usage()?.free)?);
+    Ok(ExitCode::from(u8::from(!passes)))
 }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 
-pub(super) use operations::{BINARY, UNARY, activations};
+pub(crate) use operations::{BINARY, UNARY, activations};
 
 use super::array::Array;
 use super::number::{Number, stored};
@@ -16,6 +16,7 @@ use crate::DataType::{self, *};
 use crate::compile::Purpose;
 use crate::graph::{Id, Storage, Value};
 use crate::layout::Dims;
+#[cfg(test)]
 use crate::plan::{DeviceProfile, Schedule};
 use crate::{Format, Graph, Layout, Options, Result, TensorSpec};
 
@@ -27,7 +28,7 @@ const SIZES: [usize; 16] = [1, 1, 2, 2, 3, 4, 5, 7, 8, 8, 16, 17, 24, 32, 33, 64
 const SPECIAL: [f64; 7] = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 0.0, 1000.0, -1e-6];
 
 /// A graph with its options, and the data of its inputs and scalars.
-pub(super) struct Case {
+pub(crate) struct Case {
     pub graph: Graph,
     pub options: Options,
     pub purpose: Purpose,
@@ -97,6 +98,7 @@ impl Case {
         Ok(case)
     }
 
+    #[cfg(test)]
     pub fn schedule(&self, profile: &DeviceProfile) -> Result<Schedule> {
         profile.schedule_for(&self.graph, &self.options, self.purpose)
     }

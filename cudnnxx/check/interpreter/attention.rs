@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Array, Number, Scope, maximum};
 use crate::Attention;
-use crate::compile::tests::array::indices;
+use crate::check::array::indices;
 use crate::graph::Indices;
 use crate::layout::Dims;
 use crate::params::{AttentionShape, Diagonal};

@@ -3,7 +3,7 @@
 use super::indexing::{bounced, inside};
 use super::{Array, Math, Number, Scope};
 use crate::DataType::{F32, F64};
-use crate::compile::tests::array::indices;
+use crate::check::array::indices;
 use crate::graph::{Pass, Sampled};
 use crate::layout::Dims;
 use crate::params::{GridSampling, Interpolation, Outside, Resize};

@@ -6,13 +6,13 @@ use crate::layout::Dims;
 
 /// In row-major order.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Array {
+pub(crate) struct Array {
     pub dims: Dims,
     pub data: Vec<Number>,
 }
 
 /// Every index of a tensor with `dims`, in row-major order.
-pub(super) fn indices(dims: &[usize]) -> impl Iterator<Item = Dims> + Clone + use<> {
+pub(crate) fn indices(dims: &[usize]) -> impl Iterator<Item = Dims> + Clone + use<> {
     let dims = Dims::from_slice(dims);
     (0..dims.iter().product()).map(move |mut position: usize| {
         let mut index = dims.clone();

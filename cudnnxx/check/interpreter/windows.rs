@@ -4,7 +4,7 @@ use super::indexing::first_maximum;
 use super::sampling::sampled;
 use super::{Array, Number, Scope, maximum};
 use crate::Pooling;
-use crate::compile::tests::array::indices;
+use crate::check::array::indices;
 use crate::graph::{Fold, Pass, Side, Sliding, Window};
 use crate::layout::Dims;
 use crate::params::PoolingMode;

@@ -26,7 +26,7 @@ struct Scope<'a> {
 }
 
 /// Every value of `graph`, from what `given` has for each input and scalar.
-pub(super) fn evaluate(graph: &Graph, given: impl Fn(Id) -> Array) -> Vec<Array> {
+pub(crate) fn evaluate(graph: &Graph, given: impl Fn(Id) -> Array) -> Vec<Array> {
     let start = |(id, value): (Id, &crate::graph::ValueInfo)| match value.storage {
         Storage::Input | Storage::Scalar => given(id),
         Storage::Constant(number) => Array::load(&value.spec, &number.bits().to_le_bytes()),
