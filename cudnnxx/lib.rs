@@ -97,3 +97,7 @@ pub use plan::{Options, Plan};
 pub use tensor::{
     AsTensor, AsTensorMut, Destination, SplitMemory, Tensor, TensorPart, TensorView, TensorViewMut,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/walkthroughs.md")]
+mod walkthroughs {}
