@@ -34,7 +34,7 @@ pub struct AttentionValues {
     pub v: Value,
     /// Added to the scores, which are `[batch, heads, queries, keys]`. Any of its four dims may be 1.
     pub bias: Option<Value>,
-    /// Those of the queries and of the keys. Results are zero past them.
+    /// The lengths of the queries and of the keys. Results are zero past them.
     pub lengths: Option<[LengthsInput; 2]>,
     /// With it, `k` and `v` are paged caches.
     pub pages: Option<PagesInput>,
@@ -82,13 +82,13 @@ pub struct Attended {
 pub struct Fp8Scales {
     /// What the stored queries are multiplied by.
     pub descale_q: Input<f32>,
-    /// The same for the keys.
+    /// What the stored keys are multiplied by.
     pub descale_k: Input<f32>,
-    /// The same for the values.
+    /// What the stored values are multiplied by.
     pub descale_v: Input<f32>,
     /// What the softmax's weights are multiplied by before they are rounded to FP8.
     pub scale_s: Input<f32>,
-    /// Its reciprocal.
+    /// The reciprocal of `scale_s`.
     pub descale_s: Input<f32>,
     /// What the output is multiplied by before it is rounded.
     pub scale_o: Input<f32>,
@@ -119,7 +119,24 @@ struct Draft {
 }
 
 impl Graph {
-    /// Attention of `f16`, `bf16`, `f32` or `f64`.
+    /// Adds attention of `f16`, `bf16`, `f32` or `f64`.
+    ///
+    /// `q` is `[batch, heads, queries, size]`. `k` and `v` have the keys in place of the queries,
+    /// and may have fewer heads.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let q = g.input_spec::<f32>("q", TensorSpec::new::<f32>(Layout::packed([2, 8, 100, 64])?))?;
+    /// let k = g.input_spec::<f32>("k", TensorSpec::new::<f32>(Layout::packed([2, 2, 300, 64])?))?;
+    /// let v = g.input_spec::<f32>("v", TensorSpec::new::<f32>(Layout::packed([2, 2, 300, 32])?))?;
+    /// let result = g.attention(&Attention::new(), &AttentionValues::new(q, k, v))?.o;
+    /// assert_eq!(g.layout(result)?.dims(), [2, 8, 100, 32]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the types differ, the dims do not fit, or a setting is out of range.
     pub fn attention(
         &mut self,
         attention: &Attention,
@@ -132,8 +149,24 @@ impl Graph {
         Ok(Attended { o: results[0], statistics: results[1] })
     }
 
-    /// Attention of FP8. Also gives the largest magnitudes, before scaling, of the softmax's
-    /// weights and of the output, each `[1, 1, 1, 1]`.
+    /// Adds attention of FP8, with the dims of [`attention`](Self::attention).
+    ///
+    /// It also gives the largest magnitudes, before scaling, of the softmax's weights and of the
+    /// output, each `[1, 1, 1, 1]`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<F8E4M3>("x", TensorSpec::new::<F8E4M3>(Layout::packed([2, 8, 128, 64])?))?;
+    /// let one = g.input_spec::<f32>("one", TensorSpec::new::<f32>(Layout::packed([1])?))?;
+    /// let scales = Fp8Scales { descale_q: one, descale_k: one, descale_v: one, scale_s: one, descale_s: one, scale_o: one };
+    /// let result = g.attention_fp8(&Attention::new(), &AttentionValues::new(x, x, x), &scales)?.0.o;
+    /// assert_eq!(g.layout(result)?.dims(), [2, 8, 128, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the types are not FP8, the dims do not fit, or a scale is not one number.
     pub fn attention_fp8(
         &mut self,
         attention: &Attention,
@@ -160,7 +193,24 @@ impl Graph {
         Ok((Attended { o: results[0], statistics: results[1] }, [results[2], results[3]]))
     }
 
-    /// The gradients of [`attention`](Self::attention), from its results and the gradient of `o`.
+    /// Adds the gradients of [`attention`](Self::attention), from its results and the gradient
+    /// `d_o` of `o`. Each has the dims of its input.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let q = g.input_spec::<f32>("q", TensorSpec::new::<f32>(Layout::packed([2, 8, 100, 64])?))?;
+    /// let k = g.input_spec::<f32>("k", TensorSpec::new::<f32>(Layout::packed([2, 2, 300, 64])?))?;
+    /// let d_o = g.input_spec::<f32>("d_o", TensorSpec::new::<f32>(Layout::packed([2, 8, 100, 64])?))?;
+    /// let values = AttentionValues::new(q, k, k);
+    /// let forward = g.attention(&Attention::new(), &values)?;
+    /// let result = g.attention_backward(&Attention::new(), &values, forward, d_o)?.dk;
+    /// assert_eq!(g.layout(result)?.dims(), [2, 2, 300, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if a type or the dims do not fit, or the cache is paged or FP8.
     pub fn attention_backward(
         &mut self,
         attention: &Attention,

@@ -11,11 +11,24 @@ use crate::params::{Comparison, Reduction, gather_output_layout};
 use crate::{Element, Error, Layout, Result};
 
 impl Graph {
-    /// The slices of `x` along `axis` at `indices`, whose dims take the place of that one. With
-    /// `axis` 0 it looks up embeddings.
+    /// Takes the slices of `x` along `axis` at `indices`, whose dims take the place of that one.
+    /// With `axis` 0 it looks up embeddings.
     ///
     /// A negative index counts from the end, and one that is still out of range gives zeros.
     /// [`count_outside`](Self::count_outside) finds those.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let embeddings = g.input_spec::<f32>("embeddings", TensorSpec::new::<f32>(Layout::packed([1000, 64])?))?;
+    /// let tokens = g.input_spec::<i64>("tokens", TensorSpec::new::<i64>(Layout::packed([8, 20])?))?;
+    /// let result = g.gather(embeddings, 0, tokens)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 20, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `x` has no such axis, or the indices are not `i32`, `u32` or `i64`.
     #[doc(alias = "embedding", alias = "index_select", alias = "take")]
     pub fn gather(
         &mut self,
@@ -35,10 +48,24 @@ impl Graph {
         )
     }
 
-    /// The gradient of the input, which has `dims`, of [`gather`](Self::gather).
+    /// Adds the gradient of the input, which has `dims`, of [`gather`](Self::gather).
     ///
     /// An index that is out of range adds nothing. The terms of a repeated one are added in any
     /// order, unless the options are [deterministic](crate::Options::deterministic).
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 20, 64])?))?;
+    /// let tokens = g.input_spec::<i64>("tokens", TensorSpec::new::<i64>(Layout::packed([8, 20])?))?;
+    /// let result = g.gather_backward(dy, 0, tokens, [1000, 64])?;
+    /// assert_eq!(g.layout(result)?.dims(), [1000, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `dy` does not have the dims of that result, or the indices are not `i32`, `u32`
+    /// or `i64`.
     #[doc(alias = "index_add", alias = "scatter_add")]
     pub fn gather_backward(
         &mut self,
@@ -66,6 +93,20 @@ impl Graph {
     /// `rows` has the dims of `cache`, but for any number of rows. `positions` is `[rows]`, or
     /// `[batch, rows]` if `axis` is not the batch. A position that is negative or past the end writes
     /// nothing. Where two are equal, each element comes from either row.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let cache = g.input_spec::<f32>("cache", TensorSpec::new::<f32>(Layout::packed([2, 4, 1024, 64])?))?;
+    /// let positions = g.input_spec::<i32>("positions", TensorSpec::new::<i32>(Layout::packed([2, 1])?))?;
+    /// let rows = g.input_spec::<f32>("rows", TensorSpec::new::<f32>(Layout::packed([2, 4, 1, 64])?))?;
+    /// let result = g.write_rows(cache, 2, positions, rows)?;
+    /// assert_eq!(g.layout(result)?.dims(), [2, 4, 1024, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims do not fit, or `cache` is updated already.
     #[doc(alias = "index_copy", alias = "kv_cache")]
     pub fn write_rows<T: Element>(
         &mut self,
@@ -113,7 +154,19 @@ impl Graph {
         })
     }
 
-    /// How many of `indices` are outside `range`, as an `i64` with no dims.
+    /// Counts how many of `indices` are outside `range`, as an `i64` with no dims.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let tokens = g.input_spec::<i64>("tokens", TensorSpec::new::<i64>(Layout::packed([8, 20])?))?;
+    /// let result = g.count_outside(tokens, 0..1000)?;
+    /// assert_eq!(g.layout(result)?.dims(), [0; 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the indices are not `i32`, `u32` or `i64`.
     pub fn count_outside(&mut self, indices: impl Into<Value>, range: Range<i64>) -> Result<Value> {
         let indices = indices.into();
         self.expect_indices("counting indices", indices)?;

@@ -16,7 +16,22 @@ pub struct Loss {
 }
 
 impl Graph {
-    /// The cross-entropy of `logits` and the class indices `targets`. `weights` has one for each class.
+    /// Adds the cross-entropy of `logits`, which are `[batch, classes, more...]`, and the class
+    /// indices `targets`, which are `[batch, more...]`. `weights` is `[classes]`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let logits = g.input_spec::<f32>("logits", TensorSpec::new::<f32>(Layout::packed([8, 1000])?))?;
+    /// let labels = g.input_spec::<i64>("labels", TensorSpec::new::<i64>(Layout::packed([8])?))?;
+    /// let each = CrossEntropy::new().reduction(LossReduction::None);
+    /// let result = g.cross_entropy(&each, logits, labels, None)?.loss;
+    /// assert_eq!(g.layout(result)?.dims(), [8]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the targets are not integers, or the dims do not fit.
     pub fn cross_entropy(
         &mut self,
         loss: &CrossEntropy,
@@ -41,7 +56,24 @@ impl Graph {
         Ok(Loss { loss, statistics })
     }
 
-    /// The gradient of the logits of [`cross_entropy`](Self::cross_entropy), from its statistics and the gradient of its loss.
+    /// Adds the gradient of the logits of [`cross_entropy`](Self::cross_entropy), from its
+    /// statistics and the gradient `dloss` of its loss.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let logits = g.input_spec::<f32>("logits", TensorSpec::new::<f32>(Layout::packed([8, 1000])?))?;
+    /// let labels = g.input_spec::<i64>("labels", TensorSpec::new::<i64>(Layout::packed([8])?))?;
+    /// let dloss = g.input_spec::<f32>("dloss", TensorSpec::new::<f32>(Layout::packed([8])?))?;
+    /// let each = CrossEntropy::new().reduction(LossReduction::None);
+    /// let forward = g.cross_entropy(&each, logits, labels, None)?;
+    /// let result = g.cross_entropy_backward(&each, logits, labels, None, forward.statistics, dloss)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 1000]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the targets are not integers, or the dims do not fit.
     pub fn cross_entropy_backward(
         &mut self,
         loss: &CrossEntropy,

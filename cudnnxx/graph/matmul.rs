@@ -15,7 +15,21 @@ pub struct ProductGradients {
 }
 
 impl Graph {
-    /// `[batch..., m, k]` times `[batch..., k, n]`. Batch dims of size 1 are broadcast.
+    /// Multiplies `a`, which is `[batch..., m, k]`, by `b`, which is `[batch..., k, n]`. Batch dims
+    /// of size 1 are broadcast.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let a = g.input_spec::<f32>("a", TensorSpec::new::<f32>(Layout::packed([8, 20, 64])?))?;
+    /// let b = g.input_spec::<f32>("b", TensorSpec::new::<f32>(Layout::packed([1, 64, 30])?))?;
+    /// let result = g.matmul(a, b)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 20, 30]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the types differ, or the dims do not fit each other.
     pub fn matmul(&mut self, a: impl Into<Value>, b: impl Into<Value>) -> Result<Value> {
         let (a, b) = (a.into(), b.into());
         let [left, right] = self.factors("matmul", a, b)?;
@@ -25,8 +39,22 @@ impl Graph {
         self.push_op(Op::Matmul, &[("a", a), ("b", b)], data_type, Layout::packed(dims)?)
     }
 
-    /// The gradients of [`matmul`](Self::matmul), from that of its result, which has the factors' type.
-    /// They are summed over the dims that were broadcast.
+    /// Adds the gradients of [`matmul`](Self::matmul), from that of its result, which has the
+    /// factors' type. They are summed over the dims that were broadcast.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let a = g.input_spec::<f32>("a", TensorSpec::new::<f32>(Layout::packed([8, 20, 64])?))?;
+    /// let b = g.input_spec::<f32>("b", TensorSpec::new::<f32>(Layout::packed([1, 64, 30])?))?;
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 20, 30])?))?;
+    /// let result = g.matmul_backward(a, b, dy)?.dw;
+    /// assert_eq!(g.layout(result)?.dims(), [1, 64, 30]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the types differ, or the dims do not fit each other.
     pub fn matmul_backward(
         &mut self,
         a: impl Into<Value>,
@@ -36,7 +64,21 @@ impl Graph {
         self.push_gradients([a.into(), b.into(), dy.into()], false)
     }
 
-    /// `x wᵀ`, where `x` is `[..., in]`, `w` is `[out, in]` and the result is `[..., out]`.
+    /// Computes `x wᵀ`, where `x` is `[..., in]`, `w` is `[out, in]` and the result is
+    /// `[..., out]`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 20, 64])?))?;
+    /// let w = g.input_spec::<f32>("w", TensorSpec::new::<f32>(Layout::packed([256, 64])?))?;
+    /// let result = g.linear(x, w)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 20, 256]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the types differ, or the dims do not fit each other.
     pub fn linear(&mut self, x: impl Into<Value>, w: impl Into<Value>) -> Result<Value> {
         let [x, w] = [x.into(), w.into()];
         let y = linear_output_layout(self.layout(x)?, self.layout(w)?)?;
@@ -45,7 +87,22 @@ impl Graph {
         self.with_dims(product, y.dims())
     }
 
-    /// The gradients of [`linear`](Self::linear), from that of its result, which has the factors' type.
+    /// Adds the gradients of [`linear`](Self::linear), from that of its result, which has the
+    /// factors' type.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 20, 64])?))?;
+    /// let w = g.input_spec::<f32>("w", TensorSpec::new::<f32>(Layout::packed([256, 64])?))?;
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 20, 256])?))?;
+    /// let result = g.linear_backward(x, w, dy)?.dw;
+    /// assert_eq!(g.layout(result)?.dims(), [256, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the types differ, or the dims do not fit each other.
     pub fn linear_backward(
         &mut self,
         x: impl Into<Value>,

@@ -44,6 +44,19 @@ type Inputs = Vec<(&'static str, Value)>;
 impl Graph {
     /// Normalizes `x` by its own statistics. `scale` and `bias` have the dims of
     /// [`Norm::parameter_layout`], and either may be `None`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 20, 64])?))?;
+    /// let scale = g.input_spec::<f32>("scale", TensorSpec::new::<f32>(Layout::packed([1, 1, 64])?))?;
+    /// let result = g.norm(&Norm::rms(1), x, scale, None)?.y;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 20, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the norm does not suit the dims of `x`, or the other dims do not fit them.
     pub fn norm(
         &mut self,
         norm: &Norm,
@@ -65,8 +78,28 @@ impl Graph {
         Ok(Normalized { y, mean: Some(mean), inv_std })
     }
 
-    /// Batch norm that also gives `running`, moved towards the batch's statistics by the fraction
-    /// `momentum`, which is a scalar or a constant.
+    /// Adds a batch norm that also gives `running`, moved towards the batch's statistics by the
+    /// fraction `momentum`, which is a scalar or a constant.
+    ///
+    /// All but `x` have the dims of [`Norm::parameter_layout`].
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 64, 10])?))?;
+    /// let scale = g.input_spec::<f32>("scale", TensorSpec::new::<f32>(Layout::packed([1, 64, 1])?))?;
+    /// let bias = g.input_spec::<f32>("bias", TensorSpec::new::<f32>(Layout::packed([1, 64, 1])?))?;
+    /// let mean = g.input_spec::<f32>("mean", TensorSpec::new::<f32>(Layout::packed([1, 64, 1])?))?;
+    /// let variance = g.input_spec::<f32>("variance", TensorSpec::new::<f32>(Layout::packed([1, 64, 1])?))?;
+    /// let running = Running { mean: mean.into(), variance: variance.into() };
+    /// let momentum = g.constant(0.1f32);
+    /// let result = g.batch_norm_training(&Norm::batch(), x, (scale, bias), running, momentum)?.0.y;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64, 10]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the norm does not suit the dims of `x`, or the other dims do not fit them.
     pub fn batch_norm_training(
         &mut self,
         norm: &Norm,
@@ -121,8 +154,27 @@ impl Graph {
         Ok((Normalized { y, mean: Some(mean), inv_std }, Running { mean: next_mean, variance }))
     }
 
-    /// Batch norm by a given mean and variance, such as the running ones:
+    /// Adds a batch norm by a given mean and variance, such as the running ones:
     /// `(x - mean) / sqrt(variance + epsilon) * scale + bias`.
+    ///
+    /// All but `x` have the dims of [`Norm::parameter_layout`].
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 64, 10])?))?;
+    /// let scale = g.input_spec::<f32>("scale", TensorSpec::new::<f32>(Layout::packed([1, 64, 1])?))?;
+    /// let bias = g.input_spec::<f32>("bias", TensorSpec::new::<f32>(Layout::packed([1, 64, 1])?))?;
+    /// let mean = g.input_spec::<f32>("mean", TensorSpec::new::<f32>(Layout::packed([1, 64, 1])?))?;
+    /// let variance = g.input_spec::<f32>("variance", TensorSpec::new::<f32>(Layout::packed([1, 64, 1])?))?;
+    /// let running = Running { mean: mean.into(), variance: variance.into() };
+    /// let result = g.batch_norm_inference(&Norm::batch(), x, (scale, bias), running)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64, 10]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the norm does not suit the dims of `x`, or the other dims do not fit them.
     pub fn batch_norm_inference(
         &mut self,
         norm: &Norm,
@@ -150,7 +202,23 @@ impl Graph {
         self.push_node(Op::Norm(*norm), &inputs, [("y", y)]).map(|[y]| y)
     }
 
-    /// The gradients of [`norm`](Self::norm), from the statistics that it gave.
+    /// Adds the gradients of [`norm`](Self::norm), from the statistics that it gave and the
+    /// gradient `dy` of its result. Each has the dims of its input.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 64])?))?;
+    /// let scale = g.input_spec::<f32>("scale", TensorSpec::new::<f32>(Layout::packed([1, 64])?))?;
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 64])?))?;
+    /// let forward = g.norm(&Norm::layer(1), x, scale, None)?;
+    /// let result = g.norm_backward(&Norm::layer(1), x, scale, (forward.mean, forward.inv_std), dy)?.dscale;
+    /// assert_eq!(g.layout(result)?.dims(), [1, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the norm does not suit the dims of `x`, or the other dims do not fit them.
     pub fn norm_backward(
         &mut self,
         norm: &Norm,
@@ -181,8 +249,22 @@ impl Graph {
         Ok(NormGradients { dx, dscale, dbias })
     }
 
-    /// The result of [`norm`](Self::norm) again, from the statistics that it gave. With it, the backward
-    /// pass of an activation after a norm needs no stored input.
+    /// Computes the result of [`norm`](Self::norm) again, from the statistics that it gave. With
+    /// it, the backward pass of an activation after a norm needs no stored input.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 64])?))?;
+    /// let scale = g.input_spec::<f32>("scale", TensorSpec::new::<f32>(Layout::packed([1, 64])?))?;
+    /// let inv_std = g.input_spec::<f32>("inv_std", TensorSpec::new::<f32>(Layout::packed([8, 1])?))?;
+    /// let result = g.norm_again(&Norm::rms(1), x, scale, None, (None, inv_std))?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the norm does not suit the dims of `x`, or the other dims do not fit them.
     pub fn norm_again(
         &mut self,
         norm: &Norm,

@@ -30,13 +30,38 @@ pub(crate) enum Pointwise {
 }
 
 impl Graph {
-    /// Applies `op` to each element.
+    /// Applies `op` to each element of `x`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let result = g.unary(UnaryOp::Exp, x)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `x` is from another graph, or is not a tensor.
     pub fn unary(&mut self, op: UnaryOp, x: impl Into<Value>) -> Result<Value> {
         self.push_pointwise(Pointwise::Unary(op), &[("x", x.into())], None)
     }
 
     /// Applies `op` to each pair of elements. Both have one rank, or one is a number; dims of
     /// size 1 are broadcast.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let a = g.input_spec::<f32>("a", TensorSpec::new::<f32>(Layout::packed([8, 1])?))?;
+    /// let b = g.input_spec::<f32>("b", TensorSpec::new::<f32>(Layout::packed([1, 512])?))?;
+    /// let result = g.binary(BinaryOp::Max, a, b)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the ranks differ, or the dims cannot be broadcast.
     pub fn binary(
         &mut self,
         op: BinaryOp,
@@ -51,27 +76,92 @@ impl Graph {
         self.push_pointwise(Pointwise::Binary(op), &[("x", a), ("b", b)], None)
     }
 
-    /// `a + b`, as [`binary`](Self::binary) broadcasts it.
+    /// Computes `a + b`, as [`binary`](Self::binary) broadcasts it.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let a = g.input_spec::<f32>("a", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let b = g.input_spec::<f32>("b", TensorSpec::new::<f32>(Layout::packed([1, 512])?))?;
+    /// let result = g.add(a, b)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the ranks differ, or the dims cannot be broadcast.
     pub fn add(&mut self, a: impl Into<Value>, b: impl Into<Value>) -> Result<Value> {
         self.binary(BinaryOp::Add, a, b)
     }
 
-    /// `a - b`, as [`binary`](Self::binary) broadcasts it.
+    /// Computes `a - b`, as [`binary`](Self::binary) broadcasts it.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let a = g.input_spec::<f32>("a", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let b = g.input_spec::<f32>("b", TensorSpec::new::<f32>(Layout::packed([1, 512])?))?;
+    /// let result = g.sub(a, b)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the ranks differ, or the dims cannot be broadcast.
     pub fn sub(&mut self, a: impl Into<Value>, b: impl Into<Value>) -> Result<Value> {
         self.binary(BinaryOp::Sub, a, b)
     }
 
-    /// `a * b`, as [`binary`](Self::binary) broadcasts it.
+    /// Computes `a * b`, as [`binary`](Self::binary) broadcasts it.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let a = g.input_spec::<f32>("a", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let half = g.constant(0.5f32);
+    /// let result = g.mul(a, half)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the ranks differ, or the dims cannot be broadcast.
     pub fn mul(&mut self, a: impl Into<Value>, b: impl Into<Value>) -> Result<Value> {
         self.binary(BinaryOp::Mul, a, b)
     }
 
-    /// `a / b`, as [`binary`](Self::binary) broadcasts it.
+    /// Computes `a / b`, as [`binary`](Self::binary) broadcasts it.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let a = g.input_spec::<f32>("a", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let b = g.input_spec::<f32>("b", TensorSpec::new::<f32>(Layout::packed([8, 1])?))?;
+    /// let result = g.div(a, b)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the ranks differ, or the dims cannot be broadcast.
     pub fn div(&mut self, a: impl Into<Value>, b: impl Into<Value>) -> Result<Value> {
         self.binary(BinaryOp::Div, a, b)
     }
 
     /// Tests each pair of elements, as [`binary`](Self::binary) pairs them.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let a = g.input_spec::<f32>("a", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let b = g.input_spec::<f32>("b", TensorSpec::new::<f32>(Layout::packed([1, 512])?))?;
+    /// let result = g.compare(Comparison::Less, a, b)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the ranks differ, or the dims cannot be broadcast.
     pub fn compare(
         &mut self,
         comparison: Comparison,
@@ -85,12 +175,40 @@ impl Graph {
         )
     }
 
-    /// The opposite of a comparison's result.
+    /// Gives the opposite of a comparison's result.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let a = g.input_spec::<f32>("a", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let is_number = g.compare(Comparison::Equal, a, a)?;
+    /// let result = g.not(is_number)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `x` is from another graph, or is not a tensor.
     pub fn not(&mut self, x: impl Into<Value>) -> Result<Value> {
         self.push_pointwise(Pointwise::Not, &[("x", x.into())], Some(DataType::Bool))
     }
 
-    /// `a` where `condition` is true, and otherwise `b`. Two of one wide integer type keep that type.
+    /// Takes `a` where `condition` is true, and otherwise `b`, as [`binary`](Self::binary)
+    /// broadcasts them. Two of one wide integer type keep that type.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let a = g.input_spec::<f32>("a", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let b = g.input_spec::<f32>("b", TensorSpec::new::<f32>(Layout::packed([1, 512])?))?;
+    /// let is_less = g.compare(Comparison::Less, a, b)?;
+    /// let result = g.select(is_less, a, b)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the ranks differ, or the dims cannot be broadcast.
     pub fn select(
         &mut self,
         condition: impl Into<Value>,
@@ -104,7 +222,19 @@ impl Graph {
         )
     }
 
-    /// Each element's position along `axis`, in a tensor with the dims of `like`.
+    /// Gives each element's position along `axis`, in a tensor with the dims of `like`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let result = g.positions(x, 1)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `like` has no such axis.
     pub fn positions(&mut self, like: impl Into<Value>, axis: usize) -> Result<Value> {
         let like = like.into();
         let layout = self.layout(like)?;
@@ -112,7 +242,20 @@ impl Graph {
         self.push_pointwise(Pointwise::Index(axis), &[("x", like)], Some(DataType::I32))
     }
 
-    /// The gradient of an activation's input `x`, from that of its output.
+    /// Adds the gradient of an activation's input `x`, from the gradient `dy` of its result.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let result = g.activation_backward(Activation::Gelu, x, dy)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the ranks differ, or the dims cannot be broadcast.
     pub fn activation_backward(
         &mut self,
         activation: Activation,
@@ -137,12 +280,39 @@ impl Graph {
         }
     }
 
-    /// Applies an activation function.
+    /// Applies an activation function to each element of `x`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let result = g.activation(Activation::Gelu, x)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `x` is from another graph, or is not a tensor.
     pub fn activation(&mut self, activation: Activation, x: impl Into<Value>) -> Result<Value> {
         self.push_pointwise(Pointwise::Activation(activation), &[("x", x.into())], None)
     }
 
-    /// The gradients of `x` and of `slope` in [`BinaryOp::Prelu`], from that of its result. `slope` is broadcast to `x`.
+    /// Adds the gradients of `x` and of `slope` in [`BinaryOp::Prelu`], from that of its result.
+    /// `slope` is broadcast to `x`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 64, 100])?))?;
+    /// let slope = g.input_spec::<f32>("slope", TensorSpec::new::<f32>(Layout::packed([1, 64, 1])?))?;
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 64, 100])?))?;
+    /// let result = g.prelu_backward(x, slope, dy)?.1;
+    /// assert_eq!(g.layout(result)?.dims(), [1, 64, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the ranks differ, or the dims cannot be broadcast.
     pub fn prelu_backward(
         &mut self,
         x: impl Into<Value>,
@@ -169,7 +339,19 @@ impl Graph {
         Ok((dx, self.reduce_to(Reduction::Sum, terms, slopes.dims())?))
     }
 
-    /// `max(x, 0)`.
+    /// Computes `max(x, 0)` of each element.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let result = g.relu(x)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `x` is from another graph, or is not a tensor.
     pub fn relu(&mut self, x: impl Into<Value>) -> Result<Value> {
         self.activation(Activation::Relu, x)
     }
@@ -177,6 +359,18 @@ impl Graph {
     /// Converts to `T`, as a convolution or a matmul needs of an intermediate.
     ///
     /// Floats round to the nearest. FP8 and integers saturate, and integers truncate.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let result = g.cast::<bf16>(x)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `x` is from another graph, or is not a tensor.
     pub fn cast<T: Element>(&mut self, x: impl Into<Value>) -> Result<Value> {
         self.push_pointwise(Pointwise::Cast, &[("x", x.into())], Some(T::DATA_TYPE))
     }

@@ -6,10 +6,11 @@ use crate::params::{BinaryOp, Distribution};
 use crate::{DataType, Error, Float, Layout, Result};
 
 impl Graph {
-    /// Random numbers of type `T`, in a tensor with `dims`.
+    /// Adds random numbers of type `T`, in a tensor with `dims`.
     ///
-    /// A key is two `i64`s, a seed and a counter. The numbers depend only on it and on each element's
-    /// row-major position, so give each draw a key of its own with [`next_key`](Self::next_key).
+    /// A key is two `i64`s, a seed and a counter. The numbers depend only on it and on each
+    /// element's row-major position, so give each draw a key of its own with
+    /// [`next_key`](Self::next_key).
     ///
     /// ```
     /// # use cudnnxx::{Graph, Layout, TensorSpec};
@@ -22,6 +23,9 @@ impl Graph {
     /// let key = g.update(key, next)?; // Each launch draws anew.
     /// # Ok::<(), cudnnxx::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// It fails if the key is not two `i64`s, or the distribution's parameters are out of range.
     #[doc(alias = "rand", alias = "randn")]
     pub fn random<T: Float>(
         &mut self,
@@ -47,6 +51,19 @@ impl Graph {
     /// Makes each element of `x` zero with `probability`, and divides the rest by `1 - probability`.
     ///
     /// `key` is as for [`random`](Self::random). The gradient is the same call on `dy`, with the same key.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let key = g.input_spec::<i64>("key", TensorSpec::new::<i64>(Layout::packed([2])?))?;
+    /// let result = g.dropout(0.1, x, key)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the key is not two `i64`s, or the probability is not from 0 to 1.
     pub fn dropout(
         &mut self,
         probability: f64,
@@ -65,7 +82,19 @@ impl Graph {
         )
     }
 
-    /// `key`, with one more on its counter.
+    /// Gives `key` with one more on its counter, for the next draw.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let key = g.input_spec::<i64>("key", TensorSpec::new::<i64>(Layout::packed([2])?))?;
+    /// let result = g.next_key(key)?;
+    /// assert_eq!(g.layout(result)?.dims(), [2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the key is not two `i64`s.
     pub fn next_key(&mut self, key: impl Into<Value>) -> Result<Value> {
         let key = key.into();
         self.expect_key("next key", key)?;
@@ -88,8 +117,22 @@ impl Graph {
         }
     }
 
-    /// Random `f32`s: 1 with `probability`, and otherwise 0. `seed` and `offset` have one element
-    /// each, and decide the numbers.
+    /// Adds random `f32`s in a tensor with `dims`: 1 with `probability`, and otherwise 0. `seed`
+    /// and `offset` have one element each, and decide the numbers.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let seed = g.input_spec::<i64>("seed", TensorSpec::new::<i64>(Layout::packed([1])?))?;
+    /// let offset = g.input_spec::<i64>("offset", TensorSpec::new::<i64>(Layout::packed([1])?))?;
+    /// let result = g.bernoulli(0.9, [8, 512], seed, offset)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the probability is not from 0 to 1, or the seed or the offset is not one
+    /// element.
     #[doc(alias = "rng")]
     pub fn bernoulli(
         &mut self,

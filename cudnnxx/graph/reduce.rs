@@ -8,6 +8,18 @@ use crate::{DataType, Error, Result};
 
 impl Graph {
     /// Reduces `x` over `axes`, which become dims of size 1.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 64, 100])?))?;
+    /// let result = g.reduce(Reduction::Mean, x, [0, 2])?;
+    /// assert_eq!(g.layout(result)?.dims(), [1, 64, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `x` has no such axis.
     pub fn reduce(
         &mut self,
         reduction: Reduction,
@@ -48,15 +60,42 @@ impl Graph {
         }
     }
 
-    /// The position of the largest element along `axis`, which becomes a dim of size 1. It is an `i64`,
-    /// which an output may narrow. The first of equal elements wins, and NaN counts as the largest.
+    /// Gives the position of the largest element along `axis`, which becomes a dim of size 1. It is
+    /// an `i64`, which an output may narrow.
     ///
+    /// The first of equal elements wins, and NaN counts as the largest.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 1000])?))?;
+    /// let result = g.argmax(x, 1)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
     /// It fails if that dim is missing or empty.
     pub fn argmax(&mut self, x: impl Into<Value>, axis: usize) -> Result<Value> {
         self.push_extreme(Reduction::Max, x.into(), axis)
     }
 
-    /// Like [`argmax`](Self::argmax), for the smallest element. NaN counts as the smallest.
+    /// Gives the position of the smallest element along `axis`, which becomes a dim of size 1. It
+    /// is an `i64`, which an output may narrow.
+    ///
+    /// The first of equal elements wins, and NaN counts as the smallest.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 1000])?))?;
+    /// let result = g.argmin(x, 1)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if that dim is missing or empty.
     pub fn argmin(&mut self, x: impl Into<Value>, axis: usize) -> Result<Value> {
         self.push_extreme(Reduction::Min, x.into(), axis)
     }

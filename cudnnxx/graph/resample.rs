@@ -18,7 +18,20 @@ pub struct GridGradients {
 }
 
 impl Graph {
-    /// Pools `x`.
+    /// Adds a pooling of `x`, which is `[batch, channels, spatial...]`. The result has
+    /// [`Pooling::output_layout`].
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 64, 32, 32])?))?;
+    /// let result = g.pool(&Pooling::max([2, 2]), x)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64, 16, 16]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the window does not suit the dims of `x`.
     pub fn pool(&mut self, pooling: &Pooling, x: impl Into<Value>) -> Result<Value> {
         let x = x.into();
         let spec = self.tensor("pooling", x)?.spec;
@@ -30,7 +43,20 @@ impl Graph {
         )
     }
 
-    /// Max pooling that also writes [`PoolIndices`](crate::indices::PoolIndices).
+    /// Adds a max pooling of `x` that also writes [`PoolIndices`](crate::indices::PoolIndices), for
+    /// [`max_pool_backward`](Self::max_pool_backward).
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 64, 32, 32])?))?;
+    /// let result = g.max_pool_with_indices(&Pooling::max([2, 2]), x)?.0;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64, 16, 16]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the pooling is not a max pooling of at most 127 elements, or does not fit `x`.
     pub fn max_pool_with_indices(
         &mut self,
         pooling: &Pooling,
@@ -49,8 +75,21 @@ impl Graph {
         Ok((y, IndicesOutput(indices)))
     }
 
-    /// The gradient of the input, which has `dims`, of max pooling. It reads the indices that the
+    /// Adds the gradient of the input, which has `dims`, of
+    /// [`max_pool_with_indices`](Self::max_pool_with_indices). It reads the indices that the
     /// forward pass wrote.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 64, 16, 16])?))?;
+    /// let result = g.max_pool_backward(&Pooling::max([2, 2]), dy, [8, 64, 32, 32])?.0;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64, 32, 32]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the pooling is of another kind, or `dy` does not have the dims of its result.
     pub fn max_pool_backward(
         &mut self,
         pooling: &Pooling,
@@ -74,8 +113,20 @@ impl Graph {
         Ok((dx, IndicesInput(indices)))
     }
 
-    /// Max pooling that also gives where each maximum is: its row-major position among the spatial dims,
-    /// as PyTorch counts it. That is an `i64`, which an output may narrow.
+    /// Adds a max pooling of `x` that also gives where each maximum is: its row-major position
+    /// among the spatial dims, as PyTorch counts it. That is an `i64`, which an output may narrow.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 64, 32, 32])?))?;
+    /// let result = g.max_pool_with_positions(&Pooling::max([2, 2]), x)?.1;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64, 16, 16]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the pooling is not a max pooling, or does not fit `x`.
     #[doc(alias = "return_indices")]
     pub fn max_pool_with_positions(
         &mut self,
@@ -93,8 +144,22 @@ impl Graph {
         self.push_node(Op::Pool(*pooling), &[("x", x)], outputs).map(Into::into)
     }
 
-    /// The gradient of the input, which has `dims`, of [`max_pool_with_positions`](Self::max_pool_with_positions).
-    /// A position that is not in its window adds nothing.
+    /// Adds the gradient of the input, which has `dims`, of
+    /// [`max_pool_with_positions`](Self::max_pool_with_positions). A position that is not in its
+    /// window adds nothing.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let positions = g.input_spec::<i64>("positions", TensorSpec::new::<i64>(Layout::packed([8, 64, 16, 16])?))?;
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 64, 16, 16])?))?;
+    /// let result = g.max_pool_backward_at(&Pooling::max([2, 2]), positions, dy, [8, 64, 32, 32])?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64, 32, 32]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the pooling is of another kind, or `dy` does not have the dims of its result.
     pub fn max_pool_backward_at(
         &mut self,
         pooling: &Pooling,
@@ -115,7 +180,21 @@ impl Graph {
         )
     }
 
-    /// The gradient of the input `x` of any pooling, from that of its result. Max pooling finds its maxima again.
+    /// Adds the gradient of the input `x` of any pooling, from the gradient `dy` of its result. Max
+    /// pooling finds its maxima again.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 64, 32, 32])?))?;
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 64, 16, 16])?))?;
+    /// let result = g.pool_backward(&Pooling::max([2, 2]), x, dy)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64, 32, 32]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the pooling is of another kind, or `dy` does not have the dims of its result.
     pub fn pool_backward(
         &mut self,
         pooling: &Pooling,
@@ -128,7 +207,20 @@ impl Graph {
         self.push_op(Op::PoolBackward(*pooling), &[("dy", dy), ("x", x)], dx.data_type, dx.layout)
     }
 
-    /// The gradient of the input, which has `dims`, of average pooling.
+    /// Adds the gradient of the input, which has `dims`, of an average pooling, from the gradient
+    /// `dy` of its result.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 64, 16, 16])?))?;
+    /// let result = g.average_pool_backward(&Pooling::average([2, 2]), dy, [8, 64, 32, 32])?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64, 32, 32]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the pooling is of another kind, or `dy` does not have the dims of its result.
     pub fn average_pool_backward(
         &mut self,
         pooling: &Pooling,
@@ -149,6 +241,18 @@ impl Graph {
     }
 
     /// Resizes the spatial dims of `x`. The result has [`Resize::output_layout`].
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 3, 32, 32])?))?;
+    /// let result = g.resize(&Resize::to(Interpolation::Cubic, [48, 64]), x)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 3, 48, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the sizes or the scales do not suit the spatial dims of `x`.
     #[doc(alias = "interpolate")]
     pub fn resize(&mut self, resize: &Resize, x: impl Into<Value>) -> Result<Value> {
         let x = x.into();
@@ -166,7 +270,20 @@ impl Graph {
         )
     }
 
-    /// The gradient of the input, which has `dims`, of [`resize`](Self::resize).
+    /// Adds the gradient of the input, which has `dims`, of [`resize`](Self::resize), from the
+    /// gradient `dy` of its result.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 3, 48, 64])?))?;
+    /// let result = g.resize_backward(&Resize::to(Interpolation::Cubic, [48, 64]), dy, [8, 3, 32, 32])?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 3, 32, 32]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `dy` does not have the dims of that result.
     pub fn resize_backward(
         &mut self,
         resize: &Resize,
@@ -181,6 +298,19 @@ impl Graph {
     }
 
     /// Reads `x` at the points of `grid`. The result has [`GridSampling::output_layout`].
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 3, 32, 32])?))?;
+    /// let grid = g.input_spec::<f32>("grid", TensorSpec::new::<f32>(Layout::packed([8, 20, 20, 2])?))?;
+    /// let result = g.sample_grid(&GridSampling::new(Interpolation::Linear), x, grid)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 3, 20, 20]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of the grid do not fit `x`.
     pub fn sample_grid(
         &mut self,
         sampling: &GridSampling,
@@ -198,8 +328,25 @@ impl Graph {
         )
     }
 
-    /// The gradients of [`sample_grid`](Self::sample_grid), from that of its result. Those of a pixel
-    /// are added in any order, unless the options are [deterministic](crate::Options::deterministic).
+    /// Adds the gradients of [`sample_grid`](Self::sample_grid), from the gradient `dy` of its
+    /// result. Each has the dims of its input.
+    ///
+    /// The terms of a pixel are added in any order, unless the options are
+    /// [deterministic](crate::Options::deterministic).
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 3, 32, 32])?))?;
+    /// let grid = g.input_spec::<f32>("grid", TensorSpec::new::<f32>(Layout::packed([8, 20, 20, 2])?))?;
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 3, 20, 20])?))?;
+    /// let result = g.sample_grid_backward(&GridSampling::new(Interpolation::Linear), x, grid, dy)?.dgrid;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 20, 20, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims do not fit each other.
     pub fn sample_grid_backward(
         &mut self,
         sampling: &GridSampling,
@@ -231,6 +378,18 @@ impl Graph {
 
     /// Doubles the height and the width: even pixels are copies, and odd ones are the mean of their
     /// neighbours, or a copy at the edge.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 3, 32, 32])?))?;
+    /// let result = g.upsample(x)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 3, 64, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `x` does not have four dims.
     pub fn upsample(&mut self, x: impl Into<Value>) -> Result<Value> {
         let x = x.into();
         let info = self.tensor("upsampling", x)?;

@@ -12,6 +12,20 @@ impl Graph {
     /// The cosines and the sines are tables of `[positions, pairs]`. `positions` is `[batch, tokens]`,
     /// or `[1, tokens]`; one that is not in the tables gives zeros. Without it, token `t` is at
     /// position `t`, and the tables may also be `[batch, positions, pairs]`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([2, 8, 100, 64])?))?;
+    /// let cos = g.input_spec::<f32>("cos", TensorSpec::new::<f32>(Layout::packed([100, 32])?))?;
+    /// let sin = g.input_spec::<f32>("sin", TensorSpec::new::<f32>(Layout::packed([100, 32])?))?;
+    /// let result = g.rotate(Rotary::Halves, x, (cos, sin), None)?;
+    /// assert_eq!(g.layout(result)?.dims(), [2, 8, 100, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the tables or the positions do not fit `x`.
     #[doc(alias = "rope")]
     pub fn rotate(
         &mut self,
@@ -23,7 +37,22 @@ impl Graph {
         self.push_rotation(rotary, Pass::Forward, [x.into(), cos.into(), sin.into()], positions)
     }
 
-    /// The gradient of the input of [`rotate`](Self::rotate), from that of its result.
+    /// Adds the gradient of the input of [`rotate`](Self::rotate), from the gradient `dy` of its
+    /// result.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([2, 8, 100, 64])?))?;
+    /// let cos = g.input_spec::<f32>("cos", TensorSpec::new::<f32>(Layout::packed([100, 32])?))?;
+    /// let sin = g.input_spec::<f32>("sin", TensorSpec::new::<f32>(Layout::packed([100, 32])?))?;
+    /// let result = g.rotate_backward(Rotary::Halves, dy, (cos, sin), None)?;
+    /// assert_eq!(g.layout(result)?.dims(), [2, 8, 100, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the tables or the positions do not fit `dy`.
     pub fn rotate_backward(
         &mut self,
         rotary: Rotary,

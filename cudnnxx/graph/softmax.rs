@@ -6,7 +6,19 @@ use crate::layout::Dims;
 use crate::params::{Reduction, Softmax, UnaryOp};
 
 impl Graph {
-    /// The softmax of `x`, or its logarithm. The result has the dims of `x`.
+    /// Adds the softmax of `x`, or its logarithm. The result has the dims of `x`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 1000])?))?;
+    /// let result = g.softmax(&Softmax::over(1), x)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 1000]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `x` has no such axis.
     pub fn softmax(&mut self, softmax: &Softmax, x: impl Into<Value>) -> Result<Value> {
         let x = x.into();
         let layout = self.tensor("softmax", x)?.spec.layout;
@@ -26,7 +38,21 @@ impl Graph {
         self.mul(powers, inverse)
     }
 
-    /// The gradient of the input of [`softmax`](Self::softmax), from its result `y` and the gradient of that.
+    /// Adds the gradient of the input of [`softmax`](Self::softmax), from its result `y` and the
+    /// gradient `dy` of that.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let y = g.input_spec::<f32>("y", TensorSpec::new::<f32>(Layout::packed([8, 1000])?))?;
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 1000])?))?;
+    /// let result = g.softmax_backward(&Softmax::over(1), y, dy)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 1000]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims differ, or there is no such axis.
     pub fn softmax_backward(
         &mut self,
         softmax: &Softmax,

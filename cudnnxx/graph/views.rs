@@ -9,8 +9,20 @@ use crate::params::Padding;
 use crate::{Error, Layout, Result, TensorSpec};
 
 impl Graph {
-    /// The elements of `x`, in row-major order, under other dims. That costs a copy only where
-    /// the strides of `x` do not allow it otherwise.
+    /// Gives the elements of `x`, in row-major order, under other dims. That costs a copy only
+    /// where the strides of `x` do not allow it otherwise.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let result = g.reshape(x, [8, 8, 64])?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 8, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the number of elements differs.
     pub fn reshape(&mut self, x: impl Into<Value>, dims: impl AsRef<[usize]>) -> Result<Value> {
         let x = x.into();
         let spec = self.tensor("reshape", x)?.spec;
@@ -20,6 +32,18 @@ impl Graph {
     }
 
     /// Reorders the dims of `x`, without a copy: dim `i` of the result is dim `axes[i]` of `x`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 20, 64])?))?;
+    /// let result = g.permute(x, [2, 0, 1])?;
+    /// assert_eq!(g.layout(result)?.dims(), [64, 8, 20]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `axes` does not have each dim once.
     pub fn permute(&mut self, x: impl Into<Value>, axes: impl AsRef<[usize]>) -> Result<Value> {
         let x = x.into();
         let spec = self.tensor("permute", x)?.spec;
@@ -28,6 +52,18 @@ impl Graph {
     }
 
     /// Swaps two dims of `x`, without a copy.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 20, 64])?))?;
+    /// let result = g.transpose(x, 1, 2)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64, 20]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `x` has no such axis.
     pub fn transpose(&mut self, x: impl Into<Value>, a: usize, b: usize) -> Result<Value> {
         let x = x.into();
         let mut axes: Dims = (0..self.layout(x)?.transpose(a, b)?.rank()).collect();
@@ -42,6 +78,18 @@ impl Graph {
     }
 
     /// Keeps a range of one dim of `x`, without a copy. Its gradient is [padded](Self::pad) with zeros.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 512])?))?;
+    /// let result = g.narrow(x, 1, 100..164)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `x` has no such axis, or the range passes its end.
     #[doc(alias = "slice", alias = "split")]
     pub fn narrow(
         &mut self,
@@ -57,6 +105,18 @@ impl Graph {
     }
 
     /// Repeats `x`, which may be a number, to `dims`, as NumPy broadcasts it. Elementwise readers need no copy.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([512])?))?;
+    /// let result = g.broadcast_to(x, [8, 512])?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 512]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if NumPy would not broadcast it so.
     #[doc(alias = "expand", alias = "fill")]
     pub fn broadcast_to(
         &mut self,
@@ -75,6 +135,18 @@ impl Graph {
     }
 
     /// Pads the last dims of `x`. The result has [`Padding::output_layout`], and the type of `x`.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let x = g.input_spec::<f32>("x", TensorSpec::new::<f32>(Layout::packed([8, 3, 32, 32])?))?;
+    /// let result = g.pad(&Padding::new(PaddingMode::Edge, [[1, 1], [2, 2]]), x)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 3, 34, 36]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the padding does not suit the dims of `x`.
     pub fn pad(&mut self, padding: &Padding, x: impl Into<Value>) -> Result<Value> {
         let x = x.into();
         let spec = self.tensor("padding", x)?.spec;
@@ -86,7 +158,19 @@ impl Graph {
         )
     }
 
-    /// The gradient of the input of [`pad`](Self::pad), from that of its result.
+    /// Adds the gradient of the input of [`pad`](Self::pad), from the gradient `dy` of its result.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let dy = g.input_spec::<f32>("dy", TensorSpec::new::<f32>(Layout::packed([8, 3, 34, 36])?))?;
+    /// let result = g.pad_backward(&Padding::new(PaddingMode::Edge, [[1, 1], [2, 2]]), dy)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 3, 32, 32]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the padding does not suit the dims of `dy`.
     pub fn pad_backward(&mut self, padding: &Padding, dy: impl Into<Value>) -> Result<Value> {
         let dy = dy.into();
         let spec = self.tensor("padding", dy)?.spec;
@@ -100,6 +184,19 @@ impl Graph {
     }
 
     /// Joins tensors of one type along `axis`. Their other dims must be equal.
+    ///
+    /// ```
+    /// # use cudnnxx::{*, graph::*, params::*};
+    /// # let mut g = Graph::new();
+    /// let a = g.input_spec::<f32>("a", TensorSpec::new::<f32>(Layout::packed([8, 16])?))?;
+    /// let b = g.input_spec::<f32>("b", TensorSpec::new::<f32>(Layout::packed([8, 48])?))?;
+    /// let result = g.concat(&[a.into(), b.into()], 1)?;
+    /// assert_eq!(g.layout(result)?.dims(), [8, 64]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if there is no part or no such axis, or the types or the other dims differ.
     pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
         const OPERATION: &str = "concatenation";
         ensure!(!parts.is_empty(), OPERATION, "there is nothing to join");

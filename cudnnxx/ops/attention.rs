@@ -29,12 +29,31 @@ pub struct AttentionGradients<'a, T: Float> {
 }
 
 impl Cudnn {
-    /// Attention into `o`. For training, also give `statistics`, of `[batch, heads, queries, 1]`:
-    /// it gets each query's log-sum-exp.
+    /// Computes attention into `o`, which is `[batch, heads, queries, value size]`.
     ///
-    /// A few queries run on a generated kernel. Otherwise 16-bit types with head sizes up to 256 run
-    /// on cuDNN's flash kernels, where one plan serves every batch and length after the first.
+    /// `q` is `[batch, heads, queries, size]`. `k` and `v` have the keys in place of the queries,
+    /// and may have fewer heads. For training, also give `statistics`, of
+    /// `[batch, heads, queries, 1]`: it gets each query's log-sum-exp.
+    ///
+    /// A few queries run on a generated kernel. Otherwise 16-bit types with head sizes up to 256
+    /// run on cuDNN's flash kernels, where one plan serves every batch and length after the first.
     /// Anything else runs as separate products, in tiles.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let q = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// let k = Tensor::<f32>::zeros(dnn, Layout::packed([2, 2, 100, 64])?)?;
+    /// let v = Tensor::<f32>::zeros(dnn, Layout::packed([2, 2, 100, 64])?)?;
+    /// let mut o = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// let causal = Attention::new().causal(Diagonal::TopLeft);
+    /// dnn.attention(&causal, &AttentionInputs::new(&q, &k, &v), &mut o, None)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others, or its lengths; or if a setting is
+    /// out of range, or dropout has no seed.
     pub fn attention<T: Float>(
         &self,
         attention: &Attention,
@@ -47,7 +66,31 @@ impl Cudnn {
         self.run(call.output("o", o)?.optional_output("statistics", statistics)?, &key, attend)
     }
 
-    /// The gradients of [`attention`](Self::attention), from its results and the gradient of `o`.
+    /// Computes the gradients of [`attention`](Self::attention), from its inputs, its results
+    /// `(o, statistics)` and the gradient `d_o` of `o`.
+    ///
+    /// Each gradient has the dims of its input.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let q = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// let k = Tensor::<f32>::zeros(dnn, Layout::packed([2, 2, 100, 64])?)?;
+    /// let v = Tensor::<f32>::zeros(dnn, Layout::packed([2, 2, 100, 64])?)?;
+    /// let mut o = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// let d_o = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// let mut statistics = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 1])?)?;
+    /// let [mut dq, mut dk, mut dv] = [q.uninit_like(dnn)?, k.uninit_like(dnn)?, v.uninit_like(dnn)?];
+    /// let inputs = AttentionInputs::new(&q, &k, &v);
+    /// dnn.attention(&Attention::new(), &inputs, &mut o, Some(&mut statistics))?;
+    /// let gradients = AttentionGradients { dq: &mut dq, dk: &mut dk, dv: &mut dv, dbias: None };
+    /// dnn.attention_backward(&Attention::new(), &inputs, (&o, &statistics), &d_o, gradients)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others; or if the cache is paged or FP8, or
+    /// there is a `dbias` and no bias.
     pub fn attention_backward<T: Float>(
         &self,
         attention: &Attention,
@@ -70,8 +113,27 @@ impl Cudnn {
         )
     }
 
-    /// The gradient of the [sinks](AttentionInputs::sinks), `[heads]`, from what
-    /// [`attention_backward`](Self::attention_backward) is given.
+    /// Computes the gradient `dsinks` of the [sinks](AttentionInputs::sinks), which is `[heads]`.
+    ///
+    /// The other arguments are those of [`attention_backward`](Self::attention_backward).
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// let sinks = Tensor::<f32>::zeros(dnn, Layout::packed([8])?)?;
+    /// let mut o = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// let d_o = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// let mut statistics = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 1])?)?;
+    /// let mut dsinks = Tensor::<f32>::zeros(dnn, Layout::packed([8])?)?;
+    /// let inputs = AttentionInputs::new(&x, &x, &x).sinks(&sinks);
+    /// dnn.attention(&Attention::new(), &inputs, &mut o, Some(&mut statistics))?;
+    /// dnn.attention_sinks_backward(&Attention::new(), &inputs, (&o, &statistics), &d_o, &mut dsinks)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others; or if the inputs have no sinks.
     pub fn attention_sinks_backward<T: Float>(
         &self,
         attention: &Attention,

@@ -7,7 +7,19 @@ use crate::params::{BinaryOp, Comparison, UnaryOp};
 use crate::{Activation, AsTensor, AsTensorMut, Cudnn, Element, Float, Result};
 
 impl Cudnn {
-    /// Applies an activation function to each element of `x`.
+    /// Applies an activation function to each element of `x`, into `y`, which has the same dims.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// dnn.activation(Activation::Gelu, &x, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others.
     pub fn activation<T: Float>(
         &self,
         activation: Activation,
@@ -21,8 +33,23 @@ impl Cudnn {
         )
     }
 
-    /// The gradient of an activation's input `x`, from that of its output. For ReLU the output
-    /// serves as `x` too, so it can follow a fused one.
+    /// Computes the gradient `dx` of an activation's input `x`, from the gradient `dy` of its
+    /// result. All three have the same dims.
+    ///
+    /// For ReLU the result serves as `x` too, so this can follow a fused one.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// dnn.activation_backward(Activation::Gelu, &x, &dy, &mut dx)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others.
     pub fn activation_backward<T: Float>(
         &self,
         activation: Activation,
@@ -38,7 +65,19 @@ impl Cudnn {
         )
     }
 
-    /// Applies `op` to each element of `x`.
+    /// Applies `op` to each element of `x`, into `y`, which has the same dims.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// dnn.unary(UnaryOp::Exp, &x, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others.
     pub fn unary<T: Float>(
         &self,
         op: UnaryOp,
@@ -48,7 +87,21 @@ impl Cudnn {
         self.run(self.call("unary").input("x", x)?.output("y", y)?, &op, unary)
     }
 
-    /// Applies `op` to each pair of elements. Both inputs are broadcast to `y`, as NumPy does it.
+    /// Applies `op` to each pair of elements of `a` and `b`. Both are broadcast to `y`, as NumPy
+    /// does it.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let a = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// let b = Tensor::<f32>::zeros(dnn, Layout::packed([512])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// dnn.binary(BinaryOp::Mul, &a, &b, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if an input cannot be broadcast to `y`.
     pub fn binary<T: Float>(
         &self,
         op: BinaryOp,
@@ -59,7 +112,21 @@ impl Cudnn {
         self.run(self.call("binary").input("a", a)?.input("b", b)?.output("y", y)?, &op, binary)
     }
 
-    /// Writes 1 where the comparison of `a` and `b` holds, and otherwise 0. Both are broadcast to `y`, as NumPy does it.
+    /// Writes 1 to `y` where the comparison of `a` and `b` holds, and otherwise 0. Both are
+    /// broadcast to `y`, as NumPy does it.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let a = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// let b = Tensor::<f32>::zeros(dnn, Layout::packed([1])?)?;
+    /// let mut y = Tensor::<u8>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// dnn.compare(Comparison::Greater, &a, &b, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if an input cannot be broadcast to `y`.
     pub fn compare<T: Element, U: Element>(
         &self,
         comparison: Comparison,
@@ -74,7 +141,19 @@ impl Cudnn {
         )
     }
 
-    /// Writes 1 where `x` is zero, and otherwise 0.
+    /// Writes 1 to `y` where `x` is zero, and otherwise 0. They have the same dims.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<u8>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// let mut y = Tensor::<u8>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// dnn.not(&x, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others.
     pub fn not<T: Element, U: Element>(
         &self,
         x: &dyn AsTensor<T>,
@@ -83,7 +162,22 @@ impl Cudnn {
         self.run(self.call("not").input("x", x)?.output("y", y)?, &(), not)
     }
 
-    /// Takes `a` where `condition` is not zero, and otherwise `b`. All three are broadcast to `y`.
+    /// Writes `a` to `y` where `condition` is not zero, and otherwise `b`. All three are broadcast
+    /// to `y`.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let condition = Tensor::<u8>::zeros(dnn, Layout::packed([8, 1])?)?;
+    /// let a = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// let b = Tensor::<f32>::zeros(dnn, Layout::packed([1])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// dnn.select(&condition, &a, &b, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if an input cannot be broadcast to `y`.
     #[doc(alias = "where", alias = "masked_fill")]
     pub fn select<C: Element, T: Element>(
         &self,
@@ -100,7 +194,25 @@ impl Cudnn {
         )
     }
 
-    /// The gradients of `x` and of `slope` in [`BinaryOp::Prelu`], from that of its result. `slope` is broadcast to `x`.
+    /// Computes the gradients of `x` and of `slope` in [`BinaryOp::Prelu`], from the gradient `dy`
+    /// of its result.
+    ///
+    /// `slope` is broadcast to `x`. Each gradient has the dims of its input.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 100])?)?;
+    /// let slope = Tensor::<f32>::zeros(dnn, Layout::packed([64, 1])?)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 100])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 100])?)?;
+    /// let mut dslope = Tensor::<f32>::zeros(dnn, Layout::packed([64, 1])?)?;
+    /// dnn.prelu_backward(&x, &slope, &dy, &mut dx, &mut dslope)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others.
     pub fn prelu_backward<T: Float>(
         &self,
         x: &dyn AsTensor<T>,
@@ -114,15 +226,39 @@ impl Cudnn {
         self.run(call.output("dx", dx)?.output("dslope", dslope)?, &(), prelu_backward)
     }
 
-    /// Writes each element's position along `axis`.
+    /// Writes to each element of `y` its position along `axis`.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let mut y = Tensor::<i64>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// dnn.positions(1, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `y` has no such axis.
     #[doc(alias = "arange", alias = "iota")]
     pub fn positions<T: Element>(&self, axis: usize, y: &mut dyn AsTensorMut<T>) -> Result<()> {
         self.run(self.call("positions").output("y", y)?, &axis, positions)
     }
 
-    /// Copies `x` to another layout, another type, or both, broadcasting it as NumPy does.
+    /// Copies `x` to `y`, which may have another layout and another type. `x` is broadcast as NumPy
+    /// does it.
     ///
     /// Floats round to the nearest. FP8 and integers saturate, and integers truncate.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([512, 8])?)?;
+    /// let mut y = Tensor::<bf16>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// dnn.copy(&x.view().transpose(0, 1)?, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if an input cannot be broadcast to `y`.
     #[doc(alias = "cast", alias = "to_channels_last", alias = "contiguous")]
     pub fn copy<T: Element, U: Element>(
         &self,

@@ -20,6 +20,9 @@ impl Cudnn {
     /// dnn.gather(embeddings, 0, tokens, &mut y)?;
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Errors
+    /// It fails if `y` has other dims; or if `x` has no such axis.
     #[doc(alias = "embedding", alias = "index_select", alias = "take")]
     pub fn gather<T: Element, I: Index>(
         &self,
@@ -35,10 +38,24 @@ impl Cudnn {
         )
     }
 
-    /// The gradient `dx` of [`gather`](Self::gather), from that of its result.
+    /// Computes the gradient `dx` of the input of [`gather`](Self::gather), from the gradient `dy`
+    /// of its result.
     ///
     /// An index that is out of range adds nothing. The terms of a repeated one are added in any
     /// order, unless the options are [deterministic](crate::Options::deterministic).
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 64])?)?;
+    /// let tokens = Tensor::<i64>::zeros(dnn, Layout::packed([8, 20])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([1000, 64])?)?;
+    /// dnn.gather_backward(&dy, 0, &tokens, &mut dx)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `dy` does not have the dims of that result; or if `dx` has no such axis.
     pub fn gather_backward<T: Float, I: Index>(
         &self,
         dy: &dyn AsTensor<T>,
@@ -59,6 +76,19 @@ impl Cudnn {
     /// `rows` has the dims of `cache`, but for any number of rows. `positions` is `[rows]`, or
     /// `[batch, rows]` if `axis` is not the batch. A position that is negative or past the end writes
     /// nothing. Where two are equal, each element comes from either row.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let rows = Tensor::<f32>::zeros(dnn, Layout::packed([2, 4, 1, 64])?)?;
+    /// let positions = Tensor::<i32>::zeros(dnn, Layout::packed([2, 1])?)?;
+    /// let mut cache = Tensor::<f16>::zeros(dnn, Layout::packed([2, 4, 1024, 64])?)?;
+    /// dnn.write_rows(&rows, 2, &positions, &mut cache)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `rows` or `positions` has other dims; or if `cache` has no such axis.
     #[doc(alias = "index_copy", alias = "kv_cache")]
     pub fn write_rows<T: Element, U: Element, I: Index>(
         &self,
@@ -76,6 +106,18 @@ impl Cudnn {
     }
 
     /// Writes how many of `indices` are outside `range` to `count`, which has one element.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let tokens = Tensor::<i64>::zeros(dnn, Layout::packed([8, 20])?)?;
+    /// let mut count = Tensor::<i64>::zeros(dnn, Layout::packed([1])?)?;
+    /// dnn.count_outside(&tokens, 0..1000, &mut count)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `count` does not have one element.
     pub fn count_outside<I: Index>(
         &self,
         indices: &dyn AsTensor<I>,

@@ -23,7 +23,24 @@ enum Form {
 }
 
 impl Cudnn {
-    /// `y = epilogue(x wᵀ)`, where `x` is `[..., in]`, `w` is `[out, in]` and `y` is `[..., out]`.
+    /// Computes `y = epilogue(x wᵀ)`, where `x` is `[..., in]`, `w` is `[out, in]` and `y` is
+    /// `[..., out]`.
+    ///
+    /// A bias is `[out]`, and a residual is broadcast to `y`.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 64])?)?;
+    /// let w = Tensor::<f32>::zeros(dnn, Layout::packed([256, 64])?)?;
+    /// let bias = Tensor::<f32>::zeros(dnn, Layout::packed([256])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 256])?)?;
+    /// dnn.linear(&x, &w, &Epilogue::new().bias(&bias), &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others.
     pub fn linear<'e, T: Float>(
         &self,
         x: &dyn AsTensor<T>,
@@ -37,8 +54,23 @@ impl Cudnn {
         self.run(&call, &(Form::Linear, activation), forward)
     }
 
-    /// `y = epilogue(a b)`, for `[batch..., m, k]` and `[batch..., k, n]`. Batch dims are broadcast,
-    /// as NumPy does it. A transposed view costs nothing.
+    /// Computes `y = epilogue(a b)`, where `a` is `[batch..., m, k]`, `b` is `[batch..., k, n]` and
+    /// `y` is `[batch..., m, n]`.
+    ///
+    /// Batch dims are broadcast, as NumPy does it. A transposed view costs nothing.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let a = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 64])?)?;
+    /// let b = Tensor::<f32>::zeros(dnn, Layout::packed([64, 30])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 30])?)?;
+    /// dnn.matmul(&a, &b, None, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others.
     pub fn matmul<'e, T: Float>(
         &self,
         a: &dyn AsTensor<T>,
@@ -52,7 +84,26 @@ impl Cudnn {
         self.run(&call, &(Form::Matmul, activation), forward)
     }
 
-    /// The gradients of [`linear`](Self::linear), from that of its result before any activation.
+    /// Computes the gradients of [`linear`](Self::linear), from the gradient `dy` of its result
+    /// before any activation.
+    ///
+    /// Each gradient has the dims of its input.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64])?)?;
+    /// let w = Tensor::<f32>::zeros(dnn, Layout::packed([256, 64])?)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 256])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64])?)?;
+    /// let mut dw = Tensor::<f32>::zeros(dnn, Layout::packed([256, 64])?)?;
+    /// let gradients = LinearGradients { dx: Some(&mut dx), dw: Some(&mut dw), dbias: None };
+    /// dnn.linear_backward(&x, &w, &dy, gradients)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others.
     pub fn linear_backward<T: Float>(
         &self,
         x: &dyn AsTensor<T>,
@@ -63,7 +114,24 @@ impl Cudnn {
         self.product_backward(Form::Linear, [("x", x), ("w", w), ("dy", dy)], gradients)
     }
 
-    /// The same for [`matmul`](Self::matmul). Gradients are summed over broadcast dims.
+    /// Computes the gradients of [`matmul`](Self::matmul), from the gradient `dy` of its result
+    /// before any activation.
+    ///
+    /// Each gradient has the dims of its input, and is summed over those that were broadcast.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let a = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 64])?)?;
+    /// let b = Tensor::<f32>::zeros(dnn, Layout::packed([64, 30])?)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 30])?)?;
+    /// let mut db = Tensor::<f32>::zeros(dnn, Layout::packed([64, 30])?)?;
+    /// dnn.matmul_backward(&a, &b, &dy, LinearGradients { dx: None, dw: Some(&mut db), dbias: None })?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others.
     pub fn matmul_backward<T: Float>(
         &self,
         a: &dyn AsTensor<T>,

@@ -33,7 +33,8 @@ impl<'a, I: Index, W: Float> Targets<'a, I, W> {
 }
 
 impl Cudnn {
-    /// The cross-entropy of `logits` and `targets`. The probabilities are never stored.
+    /// Computes the cross-entropy of `logits`, which are `[batch, classes, more...]`, and
+    /// `targets`, which are `[batch, more...]`. The probabilities are never stored.
     ///
     /// The backward pass needs `statistics`, with the dims of [`CrossEntropy::statistics_layout`].
     /// `result` has the dims of [`CrossEntropy::output_layout`], but for any of size 1.
@@ -45,6 +46,10 @@ impl Cudnn {
     /// dnn.cross_entropy(&CrossEntropy::new(), logits, Targets::new(labels), None, &mut loss)?;
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the logits; or if the label smoothing is not
+    /// from 0 to 1.
     pub fn cross_entropy<T: Float, I: Index, W: Float>(
         &self,
         loss: &CrossEntropy,
@@ -60,7 +65,28 @@ impl Cudnn {
         self.run(targets.lend(&mut call)?, loss, forward)
     }
 
-    /// The gradient `dlogits` of [`cross_entropy`](Self::cross_entropy), from its statistics and the gradient `dloss` of its result.
+    /// Computes the gradient `dlogits` of [`cross_entropy`](Self::cross_entropy), from its
+    /// statistics and the gradient `dloss` of its result.
+    ///
+    /// `dlogits` has the dims of `logits`.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let logits = Tensor::<f32>::zeros(dnn, Layout::packed([8, 1000])?)?;
+    /// let labels = Tensor::<i64>::zeros(dnn, Layout::packed([8])?)?;
+    /// let mut statistics = Tensor::<f32>::zeros(dnn, Layout::packed([8, 2])?)?;
+    /// let mut loss = Tensor::<f32>::zeros(dnn, Layout::packed([1])?)?;
+    /// let dloss = Tensor::<f32>::zeros(dnn, Layout::packed([1])?)?;
+    /// let mut dlogits = Tensor::<f32>::zeros(dnn, Layout::packed([8, 1000])?)?;
+    /// let mean = CrossEntropy::new();
+    /// dnn.cross_entropy(&mean, &logits, Targets::new(&labels), Some(&mut statistics), &mut loss)?;
+    /// dnn.cross_entropy_backward(&mean, &logits, Targets::new(&labels), &statistics, &dloss, &mut dlogits)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the logits.
     pub fn cross_entropy_backward<T: Float, I: Index, W: Float>(
         &self,
         loss: &CrossEntropy,

@@ -3,6 +3,9 @@
 //! Each takes NCHW, NHWC and strided views, and is compiled like a small [`Graph`](crate::Graph).
 //! The result is cached, so the next call on tensors of the same layouts costs a lookup.
 //!
+//! Beside the errors that it lists, each fails if a tensor belongs to another stream, if an output
+//! overlaps another tensor, or if memory runs out. An error in the arguments changes no tensor.
+//!
 //! ```no_run
 //! use cudnnxx::{Activation, Cudnn, Epilogue, Layout, Tensor, f16};
 //!

@@ -5,8 +5,23 @@ use crate::params::Padding;
 use crate::{AsTensor, AsTensorMut, Cudnn, Element, Float, Result};
 
 impl Cudnn {
-    /// Joins `parts` along `axis` into `y`. Their other dims must be equal. The gradient of each is a
-    /// [view](crate::Tensor::narrow) of that of `y`.
+    /// Joins `parts` along `axis` into `y`. Their other dims are equal.
+    ///
+    /// The gradient of each part is a [view](crate::Tensor::narrow) of the gradient of `y`.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let a = Tensor::<f32>::zeros(dnn, Layout::packed([8, 16])?)?;
+    /// let b = Tensor::<f32>::zeros(dnn, Layout::packed([8, 48])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64])?)?;
+    /// dnn.concat(&[&a, &b], 1, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the other dims differ, or `y` has other dims; or if there is no part, or no such
+    /// axis.
     #[doc(alias = "cat")]
     pub fn concat<T: Element>(
         &self,
@@ -21,6 +36,18 @@ impl Cudnn {
     }
 
     /// Pads the last dims of `x` into `y`, which has the dims of [`Padding::output_layout`].
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 32, 32])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 34, 36])?)?;
+    /// dnn.pad(&Padding::new(PaddingMode::Reflect, [[1, 1], [2, 2]]), &x, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `y` has other dims; or if the padding does not suit the dims of `x`.
     pub fn pad<T: Element>(
         &self,
         padding: &Padding,
@@ -30,7 +57,21 @@ impl Cudnn {
         self.run(self.call("padding").input("x", x)?.output("y", y)?, padding, pad)
     }
 
-    /// The gradient `dx` of [`pad`](Self::pad), from that of its result.
+    /// Computes the gradient `dx` of the input of [`pad`](Self::pad), from the gradient `dy` of its
+    /// result.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 34, 36])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 32, 32])?)?;
+    /// dnn.pad_backward(&Padding::new(PaddingMode::Reflect, [[1, 1], [2, 2]]), &dy, &mut dx)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `dy` does not have the padded dims of `dx`; or if the padding does not suit
+    /// them.
     pub fn pad_backward<T: Float>(
         &self,
         padding: &Padding,

@@ -72,7 +72,24 @@ pub struct FusedNormGradients<'a, T: Float, P: Float> {
 }
 
 impl Cudnn {
-    /// Normalizes `x` by its own statistics. The scale and the bias may be of any float type.
+    /// Normalizes `x` by its own statistics into `y`, which has the same dims.
+    ///
+    /// The scale and the bias have the elements of [`Norm::parameter_layout`], in any float type.
+    /// Saved statistics have those of [`Norm::statistics_layout`].
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 64])?)?;
+    /// let scale = Tensor::<f32>::zeros(dnn, Layout::packed([64])?)?;
+    /// let bias = Tensor::<f32>::zeros(dnn, Layout::packed([64])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 64])?)?;
+    /// dnn.norm(&Norm::layer(1), &x, Affine::new(&scale, &bias), Statistics::none(), &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit `x`; or if the norm does not suit those of `x`.
     pub fn norm<'a, T: Float, P: Float>(
         &'a self,
         norm: &Norm,
@@ -84,7 +101,10 @@ impl Cudnn {
         self.norm_fused(norm, x, affine, NormFusion::new(), statistics, y)
     }
 
-    /// [`norm`](Self::norm) with a residual before it or an activation after it, which cost no pass of their own.
+    /// Computes [`norm`](Self::norm) with a residual before it or an activation after it, which
+    /// cost no pass of their own.
+    ///
+    /// The residual is broadcast to `x`.
     ///
     /// ```no_run
     /// # use cudnnxx::{*, ops::*};
@@ -93,6 +113,9 @@ impl Cudnn {
     /// dnn.norm_fused(&Norm::group(32), x, Affine::new(scale, bias), silu, Statistics::none(), y)?;
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit `x`; or if the norm does not suit those of `x`.
     pub fn norm_fused<'a, T: Float, P: Float>(
         &'a self,
         norm: &Norm,
@@ -114,7 +137,26 @@ impl Cudnn {
         self.run(&call, &(*norm, activation), forward)
     }
 
-    /// Batch norm by a given `(mean, variance)`, such as the running ones.
+    /// Normalizes each channel of `x` by a given `(mean, variance)`, such as the running ones, into
+    /// `y`.
+    ///
+    /// `x` and `y` are `[batch, channels, spatial...]`, and the rest are `[channels]`.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 10, 10])?)?;
+    /// let scale = Tensor::<f32>::zeros(dnn, Layout::packed([64])?)?;
+    /// let bias = Tensor::<f32>::zeros(dnn, Layout::packed([64])?)?;
+    /// let mean = Tensor::<f32>::zeros(dnn, Layout::packed([64])?)?;
+    /// let variance = Tensor::<f32>::zeros(dnn, Layout::packed([64])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 10, 10])?)?;
+    /// dnn.batch_norm_inference(&Norm::batch(), &x, Affine::new(&scale, &bias), (&mean, &variance), &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit `x`; or if the norm does not suit those of `x`.
     pub fn batch_norm_inference<T: Float, P: Float, S: Float>(
         &self,
         norm: &Norm,
@@ -132,7 +174,27 @@ impl Cudnn {
         )
     }
 
-    /// The gradients of [`norm`](Self::norm), from the statistics that it saved.
+    /// Computes the gradients of [`norm`](Self::norm), from the statistics that it saved and the
+    /// gradient `dy` of its result.
+    ///
+    /// Each gradient has the dims of its input.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64])?)?;
+    /// let scale = Tensor::<f32>::zeros(dnn, Layout::packed([64])?)?;
+    /// let inv_std = Tensor::<f32>::zeros(dnn, Layout::packed([8])?)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64])?)?;
+    /// let mut dscale = Tensor::<f32>::zeros(dnn, Layout::packed([64])?)?;
+    /// let gradients = NormGradients { dx: &mut dx, dscale: &mut dscale, dbias: None };
+    /// dnn.norm_backward(&Norm::rms(1), &x, &scale, Saved::rms(&inv_std), &dy, gradients)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit `x`; or if the norm does not suit those of `x`.
     pub fn norm_backward<'a, T: Float, P: Float>(
         &'a self,
         norm: &Norm,
@@ -154,7 +216,27 @@ impl Cudnn {
         )
     }
 
-    /// The gradients of [`norm_fused`](Self::norm_fused), from the statistics that it saved. The activation's input is computed again.
+    /// Computes the gradients of [`norm_fused`](Self::norm_fused), from the statistics that it
+    /// saved and the gradient `dy` of its result.
+    ///
+    /// Each gradient has the dims of its input. The activation's input is computed again.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64])?)?;
+    /// let scale = Tensor::<f32>::zeros(dnn, Layout::packed([64])?)?;
+    /// let inv_std = Tensor::<f32>::zeros(dnn, Layout::packed([8])?)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64])?)?;
+    /// let forward = (Affine::scale(&scale), NormFusion::new().activation(Activation::SILU));
+    /// let gradients = FusedNormGradients { dx: &mut dx, dscale: None, dbias: None };
+    /// dnn.norm_fused_backward(&Norm::rms(1), &x, forward, Saved::rms(&inv_std), &dy, gradients)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit `x`; or if the norm does not suit those of `x`.
     pub fn norm_fused_backward<'a, T: Float, P: Float>(
         &'a self,
         norm: &Norm,

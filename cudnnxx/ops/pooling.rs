@@ -4,7 +4,21 @@ use super::recipe::Recipe;
 use crate::{AsTensor, AsTensorMut, Cudnn, Float, Index, Pooling, Result};
 
 impl Cudnn {
-    /// Pools `x` into `y`.
+    /// Pools `x`, which is `[batch, channels, spatial...]`, into `y`, which has the dims of
+    /// [`Pooling::output_layout`].
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 32, 32])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 16, 16])?)?;
+    /// dnn.pool(&Pooling::max([2, 2]), &x, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others; or if the window does not suit the
+    /// input.
     pub fn pool<T: Float>(
         &self,
         pooling: &Pooling,
@@ -14,7 +28,23 @@ impl Cudnn {
         self.run(self.call("pooling").input("x", x)?.output("y", y)?, pooling, forward)
     }
 
-    /// The gradient `dx`, from the forward call's `x` and `y`, and the gradient `dy`.
+    /// Computes the gradient `dx` of the input `x` of [`pool`](Self::pool), from its result `y` and
+    /// the gradient `dy` of that.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 32, 32])?)?;
+    /// let y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 16, 16])?)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 16, 16])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 32, 32])?)?;
+    /// dnn.pool_backward(&Pooling::max([2, 2]), &x, &y, &dy, &mut dx)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others; or if the window does not suit the
+    /// input.
     pub fn pool_backward<T: Float>(
         &self,
         pooling: &Pooling,
@@ -31,7 +61,24 @@ impl Cudnn {
         )
     }
 
-    /// Max pooling that also writes where each maximum is: its row-major position among the spatial dims, as PyTorch counts it.
+    /// Max-pools `x` into `y`, and writes where each maximum is to `positions`, which has the dims
+    /// of `y`.
+    ///
+    /// A position is row-major among the spatial dims of `x`, as PyTorch counts it.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 32, 32])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 16, 16])?)?;
+    /// let mut positions = Tensor::<i64>::zeros(dnn, Layout::packed([8, 64, 16, 16])?)?;
+    /// dnn.max_pool_with_positions(&Pooling::max([2, 2]), &x, &mut y, &mut positions)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others; or if the window does not suit the
+    /// input.
     #[doc(alias = "return_indices")]
     pub fn max_pool_with_positions<T: Float, I: Index>(
         &self,
@@ -48,7 +95,25 @@ impl Cudnn {
         )
     }
 
-    /// The gradient `dx` of [`max_pool_with_positions`](Self::max_pool_with_positions). A position that is not in its window adds nothing.
+    /// Computes the gradient `dx` of the input of
+    /// [`max_pool_with_positions`](Self::max_pool_with_positions), from its `positions` and the
+    /// gradient `dy` of its result.
+    ///
+    /// A position that is not in its window adds nothing.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let positions = Tensor::<i64>::zeros(dnn, Layout::packed([8, 64, 16, 16])?)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 16, 16])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([8, 64, 32, 32])?)?;
+    /// dnn.max_pool_backward_at(&Pooling::max([2, 2]), &positions, &dy, &mut dx)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others; or if the window does not suit the
+    /// input.
     pub fn max_pool_backward_at<T: Float, I: Index>(
         &self,
         pooling: &Pooling,

@@ -18,6 +18,10 @@ impl Cudnn {
     /// dnn.random(&Distribution::normal(0.0, 1.0), &mut key, noise)?;
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Errors
+    /// It fails if `key` does not have two elements; or if the distribution's parameters are out of
+    /// range.
     #[doc(
         alias = "rand",
         alias = "randn",
@@ -38,6 +42,21 @@ impl Cudnn {
     ///
     /// `key` is as for [`random`](Self::random). No mask is stored: the backward pass draws it again
     /// from `used_key`, which gets the key as it was before the call.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// let mut key = Tensor::<i64>::zeros(dnn, Layout::packed([2])?)?;
+    /// let mut used_key = Tensor::<i64>::zeros(dnn, Layout::packed([2])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// dnn.dropout(0.1, &x, &mut key, Some(&mut used_key), &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `y` does not have the dims of `x`, or a key does not have two elements; or if
+    /// the probability is not from 0 to 1.
     pub fn dropout<T: Float>(
         &self,
         probability: f64,
@@ -51,7 +70,22 @@ impl Cudnn {
         self.run(call.output("y", y)?, &Real::new(probability), dropout)
     }
 
-    /// The gradient `dx` of [`dropout`](Self::dropout), from that of its result and the key that it used.
+    /// Computes the gradient `dx` of the input of [`dropout`](Self::dropout), from the gradient
+    /// `dy` of its result and the key that it used.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// let used_key = Tensor::<i64>::zeros(dnn, Layout::packed([2])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([8, 512])?)?;
+    /// dnn.dropout_backward(0.1, &dy, &used_key, &mut dx)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `dx` does not have the dims of `dy`, or the key does not have two elements; or
+    /// if the probability is not from 0 to 1.
     pub fn dropout_backward<T: Float>(
         &self,
         probability: f64,

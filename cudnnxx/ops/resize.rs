@@ -14,6 +14,19 @@ pub struct GridGradients<'a, T: Float, G: Float> {
 
 impl Cudnn {
     /// Resizes the spatial dims of `x` into `y`, which has the dims of [`Resize::output_layout`].
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 32, 32])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 64, 64])?)?;
+    /// dnn.resize(&Resize::by(Interpolation::Linear, [2.0, 2.0]), &x, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of the two tensors do not fit; or if the sizes or the scales do not
+    /// suit them.
     #[doc(alias = "interpolate", alias = "upsample")]
     pub fn resize<T: Float>(
         &self,
@@ -24,7 +37,21 @@ impl Cudnn {
         self.run(self.call("resizing").input("x", x)?.output("y", y)?, resize, forward)
     }
 
-    /// The gradient `dx` of [`resize`](Self::resize), from that of its result.
+    /// Computes the gradient `dx` of the input of [`resize`](Self::resize), from the gradient `dy`
+    /// of its result.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 64, 64])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 32, 32])?)?;
+    /// dnn.resize_backward(&Resize::by(Interpolation::Linear, [2.0, 2.0]), &dy, &mut dx)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of the two tensors do not fit; or if the sizes or the scales do not
+    /// suit them.
     pub fn resize_backward<T: Float>(
         &self,
         resize: &Resize,
@@ -39,6 +66,19 @@ impl Cudnn {
     }
 
     /// Reads `x` at the points of `grid` into `y`, which has the dims of [`GridSampling::output_layout`].
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 32, 32])?)?;
+    /// let grid = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 20, 2])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 20, 20])?)?;
+    /// dnn.sample_grid(&GridSampling::new(Interpolation::Linear), &x, &grid, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others.
     pub fn sample_grid<T: Float, G: Float>(
         &self,
         sampling: &GridSampling,
@@ -53,8 +93,26 @@ impl Cudnn {
         )
     }
 
-    /// The gradients of [`sample_grid`](Self::sample_grid), from that of its result. Those of a pixel
-    /// are added in any order, unless the options are [deterministic](crate::Options::deterministic).
+    /// Computes the gradients of [`sample_grid`](Self::sample_grid), from the gradient `dy` of its
+    /// result. Each has the dims of its input.
+    ///
+    /// The terms of a pixel are added in any order, unless the options are
+    /// [deterministic](crate::Options::deterministic).
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 32, 32])?)?;
+    /// let grid = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 20, 2])?)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 3, 20, 20])?)?;
+    /// let mut dgrid = Tensor::<f32>::zeros(dnn, Layout::packed([8, 20, 20, 2])?)?;
+    /// let gradients = GridGradients { dx: None, dgrid: Some(&mut dgrid) };
+    /// dnn.sample_grid_backward(&GridSampling::new(Interpolation::Linear), &x, &grid, &dy, gradients)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims of a tensor do not fit the others.
     pub fn sample_grid_backward<T: Float, G: Float>(
         &self,
         sampling: &GridSampling,

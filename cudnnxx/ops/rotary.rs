@@ -41,6 +41,20 @@ impl Cudnn {
     /// Turns pairs of elements in each head of `x`, which is `[batch, heads, tokens, size]`, into `y`.
     ///
     /// It turns as many pairs as the tables have, and copies the rest of the head.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// let cos = Tensor::<f32>::zeros(dnn, Layout::packed([100, 32])?)?;
+    /// let sin = Tensor::<f32>::zeros(dnn, Layout::packed([100, 32])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// dnn.rotate(Rotary::Halves, &x, Angles::new(&cos, &sin), &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `y` has other dims, or the tables or the positions do not fit `x`.
     #[doc(alias = "rope")]
     pub fn rotate<T: Float, A: Float, I: Index>(
         &self,
@@ -57,7 +71,22 @@ impl Cudnn {
         )
     }
 
-    /// The gradient `dx` of [`rotate`](Self::rotate), from that of its result.
+    /// Computes the gradient `dx` of the input of [`rotate`](Self::rotate), from the gradient `dy`
+    /// of its result. They have the same dims.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// let cos = Tensor::<f32>::zeros(dnn, Layout::packed([100, 32])?)?;
+    /// let sin = Tensor::<f32>::zeros(dnn, Layout::packed([100, 32])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([2, 8, 100, 64])?)?;
+    /// dnn.rotate_backward(Rotary::Halves, &dy, Angles::new(&cos, &sin), &mut dx)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `dx` has other dims, or the tables or the positions do not fit `dy`.
     pub fn rotate_backward<T: Float, A: Float, I: Index>(
         &self,
         rotary: Rotary,

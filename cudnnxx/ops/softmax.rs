@@ -5,7 +5,19 @@ use crate::params::Softmax;
 use crate::{AsTensor, AsTensorMut, Cudnn, Float, Result};
 
 impl Cudnn {
-    /// The softmax, or log-softmax, of `x`.
+    /// Computes the softmax of `x`, or its logarithm, into `y`, which has the same dims.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let x = Tensor::<f32>::zeros(dnn, Layout::packed([8, 1000])?)?;
+    /// let mut y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 1000])?)?;
+    /// dnn.softmax(&Softmax::over(1), &x, &mut y)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if `y` has other dims; or if `x` has no such axis.
     pub fn softmax<T: Float>(
         &self,
         softmax: &Softmax,
@@ -15,7 +27,21 @@ impl Cudnn {
         self.run(self.call("softmax").input("x", x)?.output("y", y)?, softmax, forward)
     }
 
-    /// The gradient `dx`, from the forward result `y` and its gradient `dy`.
+    /// Computes the gradient `dx` of the input of [`softmax`](Self::softmax), from its result `y`
+    /// and the gradient `dy` of that. All three have the same dims.
+    ///
+    /// ```no_run
+    /// # use cudnnxx::{*, ops::*, params::*};
+    /// # let dnn = &Cudnn::new(0)?;
+    /// let y = Tensor::<f32>::zeros(dnn, Layout::packed([8, 1000])?)?;
+    /// let dy = Tensor::<f32>::zeros(dnn, Layout::packed([8, 1000])?)?;
+    /// let mut dx = Tensor::<f32>::zeros(dnn, Layout::packed([8, 1000])?)?;
+    /// dnn.softmax_backward(&Softmax::over(1), &y, &dy, &mut dx)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// It fails if the dims differ; or if there is no such axis.
     pub fn softmax_backward<T: Float>(
         &self,
         softmax: &Softmax,

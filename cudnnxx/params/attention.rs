@@ -69,7 +69,7 @@ impl Attention {
         }
     }
 
-    /// What the products of queries and keys are multiplied by.
+    /// Multiplies the products of queries and keys by `scale`.
     pub const fn scale(self, scale: f64) -> Self {
         Self { scale: Some(Real::new(scale)), ..self }
     }

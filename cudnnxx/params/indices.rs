@@ -5,7 +5,7 @@ use crate::data::sizes::narrow;
 use crate::error::ensure;
 use crate::{Layout, Result};
 
-/// What holds of some [`Lengths`](crate::indices::Lengths), whatever they are set to.
+/// The bounds of [`Lengths`](crate::indices::Lengths): how many sequences there are, and how long each may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LengthsSpec {
     pub(crate) batch: usize,
@@ -19,7 +19,7 @@ impl LengthsSpec {
         Self { batch, limit, tokens: None }
     }
 
-    /// The same, one after another in `[tokens, heads, size]`, which they need not fill.
+    /// `batch` sequences of at most `limit` tokens, one after another in `[tokens, heads, size]`, which they need not fill.
     pub const fn ragged(batch: usize, limit: usize, tokens: usize) -> Self {
         Self { batch, limit, tokens: Some(tokens) }
     }
@@ -33,7 +33,7 @@ impl LengthsSpec {
     }
 }
 
-/// What holds of a [`PageTable`](crate::indices::PageTable), whatever it is set to.
+/// The bounds of a [`PageTable`](crate::indices::PageTable), which every setting of it must keep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PagesSpec {
     /// The number of sequences.

@@ -56,7 +56,7 @@ impl Norm {
         Self::new(NormKind::Rms(dims))
     }
 
-    /// What is added to the variance.
+    /// Sets the number that is added to the variance.
     pub const fn epsilon(self, epsilon: f64) -> Self {
         Self { epsilon: Real::new(epsilon), ..self }
     }

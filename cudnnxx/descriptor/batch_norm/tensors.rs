@@ -117,11 +117,11 @@ impl<'a, S: Float> Saved<'a, S> {
 
 /// Where a norm's gradients go.
 pub struct NormGradients<'a, T: Float, P: Float> {
-    /// That of the input.
+    /// The gradient of the input.
     pub dx: &'a mut dyn AsTensorMut<T>,
-    /// That of the scale.
+    /// The gradient of the scale.
     pub dscale: &'a mut dyn AsTensorMut<P>,
-    /// That of the bias, if there is one.
+    /// The gradient of the bias, if there is one.
     pub dbias: Option<&'a mut dyn AsTensorMut<P>>,
 }
 
