@@ -92,11 +92,12 @@ impl Step {
             for (&output, cache) in network.caches.iter().zip(&mut model.caches) {
                 launch.output(output, cache);
             }
-            for side in 0..2 {
-                launch
-                    .input(network.angles[side], &model.angles[side])
-                    .lengths(network.lengths[side], &lengths[side]);
-            }
+            launch
+                .input(network.angles[0], &model.angles[0])
+                .input(network.angles[1], &model.angles[1]);
+            launch
+                .lengths(network.lengths[0], &lengths[0])
+                .lengths(network.lengths[1], &lengths[1]);
             launch.input(network.indices, &indices).pages(network.pages, &pages);
             launch.output(network.logits, &mut logits).output(network.next, &mut next).launch()
         })?;
