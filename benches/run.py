@@ -1,7 +1,8 @@
 """Runs the benchmark and its peers one after another, and prints a line of JSON for each result.
 
-Usage: run.py BENCH [CASE...], where a case is one of CASES. The peers need torch and torchvision,
-and one needs nvidia-cudnn-frontend. A result that disagrees with another's fails the run.
+Usage: run.py BENCH [CASE...], where a case is one of CASES, or one model, as in models/unet3d.
+The peers need torch and torchvision, and one needs nvidia-cudnn-frontend.
+A result that disagrees with another's fails the run.
 """
 
 import importlib.util
@@ -21,11 +22,29 @@ CASES = [
     "resnet50",
     "attention",
     "start",
+    "models",
     "serve",
     "wide",
     "bandwidth",
     "fusions",
     "trial",
+]
+MODELS = [
+    f"models/{name}"
+    for name in (
+        "resnet50/b1",
+        "resnet50/b128",
+        "convnext/b1",
+        "convnext/b64",
+        "mobilenet/b1",
+        "mobilenet/b64",
+        "unet3d",
+        "resblock",
+        "resnet50-train",
+        "whisper",
+        "gpt2-train",
+        "llama-decode",
+    )
 ]
 HERE = Path(__file__).resolve().parent
 # How far two results' checksums may differ, relative to the norm.
@@ -86,14 +105,24 @@ class Run:
         for process in processes:
             self.finish(process)
 
+    def run_model(self, name: str) -> None:
+        with tempfile.TemporaryDirectory() as cache:
+            cold = {"CUDA_CACHE_DISABLE": "1", "TORCHINDUCTOR_CACHE_DIR": cache}
+            self.step([sys.executable, str(HERE / "models.py"), name], **cold)
+            self.step([*self.ours, f"models:{name}"], **cold)
+        self.step([*self.ours, f"tuned:{name}"])
+
     def run(self, cases: list[str]) -> None:
         shared = [
             case for case in ("resnet50", "call", "attention", "wide", "fusions") if case in cases
         ]
         self.step([*self.pytorch, "weights", *shared])
         for case in cases:
-            if case != "start":
+            if case != "start" and not case.startswith("models"):
                 self.step([*self.ours, case])
+        for case in MODELS:
+            if case in cases or "models" in cases:
+                self.run_model(case.removeprefix("models/"))
         if "resnet50" in cases:
             self.compile_all()
         if "convs53" in cases and importlib.util.find_spec("cudnn"):
@@ -116,8 +145,8 @@ class Run:
                 self.step([*self.ours, f"start/{case}"], CUDA_CACHE_DISABLE="1")
 
 
-if unknown := set(sys.argv[2:]) - set(CASES):
-    sys.exit(f"there is no case {unknown.pop()}; the cases are {', '.join(CASES)}")
+if unknown := set(sys.argv[2:]) - {*CASES, *MODELS}:
+    sys.exit(f"there is no case {unknown.pop()}; the cases are {', '.join(CASES + MODELS)}")
 with tempfile.TemporaryDirectory() as directory:
     benchmark = Run(sys.argv[1], Path(directory))
     benchmark.run(sys.argv[2:] or CASES)

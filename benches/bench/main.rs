@@ -14,6 +14,7 @@ mod layers;
 mod measure;
 #[path = "../../examples/resnet/model.rs"]
 mod model;
+mod models;
 mod network;
 mod operations;
 mod raw;
@@ -37,6 +38,8 @@ fn main() -> Result<()> {
         ("start/resnet50", name) => network::start(folder, name),
         ("start/attention", name) => operations::start_attention(folder, name),
         ("attention", _) => operations::attention(),
+        ("models", name) => models::run(name),
+        ("tuned", name) => models::run_tuned(name),
         ("serve", _) => serving::run(),
         ("serve/llama", _) => serving::stream(),
         ("wide", _) => operations::wide(),

@@ -17,7 +17,7 @@
 pub(crate) mod array;
 pub(crate) mod hostile;
 pub(crate) mod interpreter;
-mod number;
+pub(crate) mod number;
 pub(crate) mod rows;
 pub(crate) mod run;
 pub(crate) mod shapes;

@@ -7,8 +7,8 @@ use crate::graph::{Id, Node, Op, Storage};
 use crate::layout::Dims;
 use crate::{Graph, Result};
 
-/// Through how many views a cast is moved, which keeps long chains of them linear.
-const DEEPEST: usize = 6;
+/// Through how many views a cast or a copy is moved, which keeps long chains of them linear.
+pub(super) const DEEPEST: usize = 6;
 
 pub(super) fn run(graph: Graph) -> Result<Graph> {
     let (mut b, nodes) = Builder::start(graph);

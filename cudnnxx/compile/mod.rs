@@ -2,8 +2,11 @@
 
 mod build;
 mod decompose;
+mod formats;
 mod layouts;
 mod memory;
+pub(crate) mod merge;
+mod odd_sizes;
 mod partition;
 mod prune;
 mod region;
@@ -40,6 +43,8 @@ pub(crate) enum Purpose {
     Call,
     /// Likewise, and it must not compile attention for each either.
     AnyLength,
+    /// Like [`Call`](Self::Call), for the merged calls of a recording.
+    Replay,
     /// Half a second for each shape is well spent on a faster convolution.
     Plan,
     /// The user chooses among cuDNN's engines, so it gets every convolution that it can run.
@@ -115,9 +120,11 @@ fn simplify(graph: &Graph, target: &Target<'_>) -> Result<Graph> {
         );
     }
     let graph = pass("pruning", Ok(graph.clone()))?;
+    let graph = pass("formats", formats::run(graph))?;
     let graph = pass("layouts", layouts::run(graph))?;
     let graph = pass("rounding", Ok(rounding::run(graph)))?;
     let graph = pass("decomposition", decompose::run(graph, target))?;
+    let graph = pass("odd sizes", odd_sizes::run(graph, target.machine))?;
     pass("layouts", layouts::run(graph))
 }
 

@@ -139,7 +139,16 @@ impl Partition<'_> {
             cone.leaves.iter().filter(|&&leaf| self.graph.spec(leaf).layout.len() == length);
         let is_cheap = cone.leaves.is_empty()
             || (cone.nodes.len() <= CHEAP_LIMITS[0] && full_size.count() <= CHEAP_LIMITS[1]);
+        // If a kernel must store one of the two, it should be the narrower.
+        let bytes =
+            |id: Id| self.graph.spec(id).layout.len() * self.graph.spec(id).data_type.size();
+        let is_wider_root = |&leaf: &Id| {
+            self.maker[leaf].is_some_and(|at| self.groups[at].domain.is_some())
+                && self.graph.dims(leaf) == self.graph.dims(result)
+                && bytes(leaf) > bytes(result)
+        };
         matches!(node.op, Op::Pointwise(..))
+            && !(node.op.is_cast() && cone.leaves.iter().any(is_wider_root))
             && self.graph.values[result].storage == Storage::Virtual
             && cone.nodes.len() < ROOT_LIMITS[0]
             && cone.leaves.len() < ROOT_LIMITS[1]

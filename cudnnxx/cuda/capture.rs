@@ -3,20 +3,22 @@
 //! The work is captured on a private stream, so other threads, allocations and planning go on
 //! using the real one. Each step depends only on the earlier steps whose memory it shares.
 
+use std::any::Any;
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::mem::take;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cudnn_sys::cuda as sys;
 use fixedbitset::FixedBitSet;
 
+use super::access::{Access, Serial, Touch};
 use super::captured::{Captured, Recorded};
 use super::raw_graph::{self, RawGraph};
-use super::temporaries::Temporaries;
+use super::temporaries::{Kind, Temporaries};
 use super::watch::Watching;
-use super::{Allocation, KeepAlive, Lease, Owner, Stream, foreign_capture};
+use super::{Allocation, KeepAlive, Owner, Stream, foreign_capture};
 use crate::error::{ensure, report};
 use crate::{Error, Result};
 
@@ -27,29 +29,18 @@ thread_local! {
     static ACTIVE: Cell<Option<Box<Capture>>> = const { Cell::new(None) };
 }
 
-/// Memory that a step reads or writes.
-pub(crate) struct Touch<'a> {
-    name: &'a str,
-    bytes: Range<u64>,
-    writes: bool,
-    owner: Option<&'a dyn KeepAlive>,
-}
+/// Calls that have been put off, so that they can be compiled together.
+pub(crate) trait Deferred: Any {
+    /// Whether a step with this access must follow them.
+    fn must_precede(&self, access: &Access) -> bool;
 
-impl<'a> Touch<'a> {
-    pub fn new(name: &'a str, lease: &Lease<'a>, bytes: usize, writes: bool) -> Self {
-        Self {
-            name,
-            bytes: lease.address..lease.address + bytes as u64,
-            writes,
-            owner: lease.owner,
-        }
-    }
+    /// Records their steps.
+    fn record(self: Box<Self>) -> Result<()>;
 }
 
 struct Step {
     launch: Recorded,
-    /// Byte ranges, and whether each is written.
-    touches: Vec<(Range<u64>, bool)>,
+    accesses: Vec<Access>,
     /// This step and every one that it follows.
     lineage: FixedBitSet,
 }
@@ -65,6 +56,9 @@ pub(crate) struct Capture {
     workspaces: Vec<(Allocation, usize)>,
     temporaries: Temporaries,
     owners: Vec<Owner>,
+    pub deferred: Option<Box<dyn Deferred>>,
+    /// What the deferred calls were compiled into.
+    pub compiled: Vec<Owner>,
     /// A step that failed half-way leaves nodes that must never run.
     failure: Option<Error>,
 }
@@ -116,6 +110,49 @@ fn borrowed(name: &str) -> Error {
     Error::tensor("record", name, "memory that a replay can keep alive", "borrowed memory")
 }
 
+/// Whether this thread is recording.
+#[inline]
+pub(crate) fn is_active() -> bool {
+    Borrowed::take().0.is_some()
+}
+
+/// Runs `body` on this thread's recording, which must be of `stream`.
+pub(crate) fn with<R>(stream: &Stream, body: impl FnOnce(&mut Capture) -> Result<R>) -> Result<R> {
+    body(Borrowed::take().of(stream)?.ok_or_else(ended)?)
+}
+
+fn ended() -> Error {
+    Error::invalid("record", "the thread is ending")
+}
+
+/// Records the deferred calls now. If that fails, so does the recording.
+pub(crate) fn flush() -> Result<()> {
+    let deferred = Borrowed::take().0.as_mut().and_then(|capture| capture.deferred.take());
+    deferred.map_or(Ok(()), Deferred::record).inspect_err(|error| {
+        if let Some(capture) = Borrowed::take().0.as_mut() {
+            capture.failure.get_or_insert_with(|| error.clone());
+        }
+    })
+}
+
+/// Takes in the memory of the next step, after recording the deferred calls if it must follow them.
+pub(crate) fn admit<'a>(
+    stream: &Stream,
+    touches: impl IntoIterator<Item = Touch<'a>>,
+) -> Result<Vec<Access>> {
+    let (accesses, must_follow) = with(stream, |capture| {
+        let accesses = capture.admit(touches)?;
+        let deferred = capture.deferred.as_ref();
+        let must_follow = |access| deferred.is_some_and(|calls| calls.must_precede(access));
+        let must_follow = accesses.iter().any(must_follow);
+        Ok((accesses, must_follow))
+    })?;
+    if must_follow {
+        flush()?;
+    }
+    Ok(accesses)
+}
+
 /// Tells this thread's recording, if there is one, from every other.
 pub(crate) fn current() -> Option<u64> {
     Borrowed::take().0.as_ref().map(|capture| capture.id)
@@ -126,7 +163,7 @@ pub(crate) fn current() -> Option<u64> {
 pub(super) fn temporary(stream: &Stream, bytes: usize) -> Result<Arc<Allocation>> {
     match Borrowed::take().0.as_deref_mut() {
         Some(capture) if capture.recorded == *stream && bytes > 0 => {
-            capture.temporaries.take(stream, bytes)
+            capture.temporaries.take(stream, bytes, Kind::Buffer).map(|(memory, _)| memory)
         }
         _ => Allocation::new(stream, bytes).map(Arc::new),
     }
@@ -134,8 +171,11 @@ pub(super) fn temporary(stream: &Stream, bytes: usize) -> Result<Arc<Allocation>
 
 /// Runs `body`, whose temporaries share no memory with earlier ones.
 pub(crate) fn branch<R>(body: impl FnOnce() -> R) -> R {
+    // The recording reports a failure of either flush.
+    flush().ok();
     let outer = Borrowed::take().0.as_mut().map(|capture| capture.temporaries.start_branch());
     let result = body();
+    flush().ok();
     if let Some((capture, outer)) = Borrowed::take().0.as_mut().zip(outer) {
         capture.temporaries.set_aside = outer;
     }
@@ -151,15 +191,16 @@ pub(super) fn submit<const N: usize>(
     if touches.iter().all(|touch| touch.bytes.is_empty()) {
         return Ok(());
     }
-    match Borrowed::take().of(stream)? {
-        Some(capture) => capture.step("copy or fill", touches, 0, None, |raw, _| work(raw)),
-        None => {
-            if foreign_capture::is_active(stream)? {
-                keep_for_foreign_graph(stream, touches, None)?;
-            }
-            work(stream.as_raw())
-        }
+    if is_active() {
+        let accesses = admit(stream, touches)?;
+        return with(stream, |capture| {
+            capture.step("copy or fill", accesses, 0, None, |raw, _| work(raw))
+        });
     }
+    if foreign_capture::is_active(stream)? {
+        keep_for_foreign_graph(stream, touches, None)?;
+    }
+    work(stream.as_raw())
 }
 
 /// Gives the graph that a framework is capturing a share in the memory that has an owner.
@@ -180,30 +221,30 @@ pub(crate) fn join<'a>(
     work: impl FnOnce(sys::CUstream) -> bool,
 ) -> Result<()> {
     let _context = stream.enter()?;
-    let mut borrowed = Borrowed::take();
-    let Some(capture) = borrowed.of(stream)? else {
+    if !is_active() {
         if foreign_capture::is_active(stream)? {
             keep_for_foreign_graph(stream, touches, Some(holder))?;
         }
         work(stream.as_raw());
         return Ok(());
-    };
-    let mut succeeded = false;
-    let graph = capture.watching.capture(|raw| succeeded = work(raw))?;
-    if !succeeded || graph.len()? == 0 {
-        return Ok(());
     }
+    let mut accesses = admit(stream, touches)?;
     // Such steps may share state that was not declared, so they all claim address zero.
-    let shared = Arc::new(());
-    let in_turn = Touch { name: "", bytes: 0..1, writes: true, owner: Some(&shared) };
-    let mut touches: Vec<_> = touches.collect();
-    touches.push(in_turn);
-    // SAFETY: a step's stream is being captured.
-    capture.step("own work", touches, 0, Some(holder), |raw, _| unsafe { graph.append_to(raw) })
+    accesses.push(Access { temporary: None, bytes: 0..1, writes: true });
+    with(stream, |capture| {
+        let mut succeeded = false;
+        let graph = capture.watching.capture(|raw| succeeded = work(raw))?;
+        if !succeeded || graph.len()? == 0 {
+            return Ok(());
+        }
+        // SAFETY: a step's stream is being captured.
+        capture
+            .step("own work", accesses, 0, Some(holder), |raw, _| unsafe { graph.append_to(raw) })
+    })
 }
 
-/// Captures what `body` queues on `stream` from this thread.
-pub(crate) fn record(stream: &Stream, body: impl FnOnce()) -> Result<Captured> {
+/// Captures what `body` queues on `stream` from this thread. It says whether it succeeded.
+pub(crate) fn record(stream: &Stream, body: impl FnOnce() -> bool) -> Result<Captured> {
     /// Empties the slot, also when `body` panics.
     struct Slot;
     impl Drop for Slot {
@@ -212,12 +253,13 @@ pub(crate) fn record(stream: &Stream, body: impl FnOnce()) -> Result<Captured> {
         }
     }
 
-    ensure!(Borrowed::take().0.is_none(), "record", "this thread is already recording");
+    ensure!(!is_active(), "record", "this thread is already recording");
     let capture = Box::new(Capture::begin(stream)?);
-    let ended = || Error::invalid("record", "the thread is ending");
     ACTIVE.try_with(|slot| slot.set(Some(capture))).map_err(|_| ended())?;
     let _slot = Slot;
-    body();
+    if body() {
+        flush()?;
+    }
     ACTIVE.take().ok_or_else(ended)?.finish()
 }
 
@@ -240,16 +282,48 @@ impl Capture {
             steps: Vec::new(),
             workspaces: Vec::new(),
             owners: Vec::new(),
+            deferred: None,
+            compiled: Vec::new(),
             failure: None,
         })
     }
 
+    /// An access for each touch. Their memory is kept alive, except that of temporaries.
+    pub fn admit<'a>(
+        &mut self,
+        touches: impl IntoIterator<Item = Touch<'a>>,
+    ) -> Result<Vec<Access>> {
+        let admit = |touch: Touch<'a>| {
+            let mut temporary = None;
+            if !touch.bytes.is_empty() {
+                let owner = touch.owner.ok_or_else(|| borrowed(touch.name))?;
+                temporary = self.temporaries.note_use(&touch)?;
+                self.owners.extend(temporary.is_none().then(|| owner.keep_alive()));
+            }
+            Ok(Access { temporary, bytes: touch.bytes, writes: touch.writes })
+        };
+        touches.into_iter().map(admit).collect()
+    }
+
+    /// The temporaries that have not been dropped.
+    pub fn live_temporaries(&self) -> HashSet<Serial> {
+        self.temporaries.live().collect()
+    }
+
+    /// Memory for the intermediates of several steps, until the next call of this.
+    pub fn shared_workspace(&mut self, bytes: usize) -> Result<Access> {
+        self.temporaries.free_unneeded();
+        let (memory, serial) = self.temporaries.take(&self.recorded, bytes, Kind::Workspace)?;
+        let bytes = memory.address()..memory.address() + bytes as u64;
+        Ok(Access { temporary: Some(serial), bytes, writes: true })
+    }
+
     /// Captures `work`, which gets a stream and the address of `workspace` bytes. `holder` is
     /// whatever owns the kernels that it launches. The context must be current.
-    pub fn step<'a>(
+    pub fn step(
         &mut self,
         name: &'static str,
-        touches: impl IntoIterator<Item = Touch<'a>>,
+        accesses: Vec<Access>,
         workspace: usize,
         holder: Option<Owner>,
         work: impl FnOnce(sys::CUstream, u64) -> Result<()>,
@@ -257,13 +331,9 @@ impl Capture {
         let index = self.steps.len();
         ensure!(index < MAX_STEPS, "record", "a replay holds at most {MAX_STEPS} launches");
         let launch = Recorded { name, after: Vec::new(), ends: Vec::new() };
-        let mut step = Step { launch, touches: Vec::new(), lineage: FixedBitSet::new() };
-        for touch in touches.into_iter().filter(|touch| !touch.bytes.is_empty()) {
-            let owner = touch.owner.ok_or_else(|| borrowed(touch.name))?;
-            if !self.temporaries.note_use(touch.name, touch.bytes.start, touch.writes)? {
-                self.owners.push(owner.keep_alive());
-            }
-            step.touches.push((touch.bytes, touch.writes));
+        let mut step = Step { launch, accesses, lineage: FixedBitSet::new() };
+        for serial in step.accesses.iter().filter_map(|access| access.temporary) {
+            self.temporaries.need(serial);
         }
         self.owners.extend(holder);
 
@@ -333,12 +403,13 @@ impl Capture {
         let graph = self.end()?;
         let _context = self.private.device().enter()?;
         let launches = take(&mut self.steps).into_iter().map(|step| step.launch).collect();
+        self.temporaries.free_unneeded();
         let kept = Arc::new((
             take(&mut self.workspaces),
             take(&mut self.temporaries),
             take(&mut self.owners),
         ));
-        Captured::new(&self.recorded, graph, launches, kept)
+        Captured::new(&self.recorded, graph, launches, take(&mut self.compiled), kept)
     }
 }
 
@@ -352,10 +423,8 @@ impl Drop for Capture {
 
 impl Step {
     fn conflicts_with(&self, other: &Self) -> bool {
-        self.touches.iter().any(|(ours, we_write)| {
-            other.touches.iter().any(|(theirs, they_write)| {
-                (*we_write || *they_write) && ours.start < theirs.end && theirs.start < ours.end
-            })
-        })
+        let conflicts =
+            |ours: &Access| other.accesses.iter().any(|theirs| ours.conflicts_with(theirs));
+        self.accesses.iter().any(conflicts)
     }
 }

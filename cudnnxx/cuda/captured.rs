@@ -28,6 +28,8 @@ pub(crate) struct Captured {
     /// The graph, and the event that marks the end of each launch in it, once it has been timed.
     timed: Mutex<(RawGraph, Vec<Event>)>,
     pub launches: Vec<Recorded>,
+    /// What one-call operations were compiled into.
+    pub compiled: Vec<Owner>,
     _kept: Owner,
 }
 
@@ -47,6 +49,7 @@ impl Captured {
         stream: &Stream,
         graph: RawGraph,
         launches: Vec<Recorded>,
+        compiled: Vec<Owner>,
         kept: Owner,
     ) -> Result<Self> {
         let executable = Executable::new(stream, &graph)?;
@@ -55,6 +58,7 @@ impl Captured {
             executable,
             timed: Mutex::new((graph, Vec::new())),
             launches,
+            compiled,
             _kept: kept,
         })
     }

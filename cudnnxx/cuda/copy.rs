@@ -1,7 +1,7 @@
 //! Copies and fills, for any device memory.
 
-use super::capture::{self, Touch};
-use super::{Memory, MemoryMut, Stream, foreign_capture};
+use super::access::Touch;
+use super::{Memory, MemoryMut, Stream, capture, foreign_capture};
 use crate::error::ensure;
 use crate::native::ffi::cuda;
 use crate::{Element, Result};

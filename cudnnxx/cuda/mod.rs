@@ -14,6 +14,7 @@
 //! # Ok::<(), cudnnxx::Error>(())
 //! ```
 
+pub(crate) mod access;
 mod allocation;
 mod buffer;
 pub(crate) mod capture;

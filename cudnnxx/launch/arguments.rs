@@ -17,8 +17,8 @@ pub(crate) struct Arguments<'a> {
     pub handle: &'a Handle,
     pub operation: &'static str,
     names: SmallVec<[&'static str; INLINE_OPERANDS]>,
-    operands: SmallVec<[Operand<'a>; INLINE_OPERANDS]>,
-    scalars: SmallVec<[HostScalar; 4]>,
+    pub operands: SmallVec<[Operand<'a>; INLINE_OPERANDS]>,
+    pub scalars: SmallVec<[HostScalar; 4]>,
     /// Whether an output may be a [`Destination`](crate::Destination).
     pub redirects: bool,
     /// A bit for each operand that results are added to.
@@ -124,11 +124,6 @@ impl<'a> Arguments<'a> {
     /// Each tensor's name and port.
     pub fn ports(&self) -> impl Iterator<Item = (&'static str, Port)> {
         self.names.iter().copied().zip(self.operands.iter().map(Port::of))
-    }
-
-    /// How many host scalars there are.
-    pub fn scalars(&self) -> usize {
-        self.scalars.len()
     }
 
     /// Launches the kernel of the recipe `R`, which `build` calls with nothing but `key`.

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 
 use super::kernel::{Call, INLINE_OPERANDS, Kernel, Pointers};
 use super::pool;
-use crate::cuda::capture::{Borrowed, keep_for_foreign_graph};
+use crate::cuda::access::Access;
+use crate::cuda::capture::{self, keep_for_foreign_graph};
 use crate::cuda::{Allocation, Device, KeepAlive, Stream, foreign_capture};
 use crate::data::element::HostScalar;
 use crate::error::ensure;
@@ -160,6 +161,16 @@ impl Handle {
     ) -> Result<()> {
         expect_apart(launch.operation, launch.operands)?;
         let Inner { stream, raw, workspace, .. } = &*self.0;
+        if capture::is_active() {
+            let accesses = capture::admit(stream, launch.operands.iter().map(Operand::touch))?;
+            return self.record_step(
+                launch.operation,
+                accesses,
+                launch.workspace,
+                launch.holder,
+                work,
+            );
+        }
         let _context = stream.enter()?;
         let mut workspace = workspace.lock();
         let call = |stream, address, captured| Call {
@@ -169,23 +180,6 @@ impl Handle {
             workspace_bytes: launch.workspace,
             captured,
         };
-
-        if let Some(capture) = Borrowed::take().of(stream)? {
-            let touches = launch.operands.iter().map(Operand::touch);
-            let holder = Arc::new((self.clone(), launch.holder.map(KeepAlive::keep_alive)));
-            // SAFETY: the lock is held, and the handle gets its own stream back before it is released.
-            return capture.step(
-                launch.operation,
-                touches,
-                launch.workspace,
-                Some(holder),
-                |private, address| unsafe {
-                    cudnn!(cudnnSetStream(*raw, private))?;
-                    let result = work(call(private, address, true));
-                    cudnn!(cudnnSetStream(*raw, stream.as_raw())).and(result)
-                },
-            );
-        }
 
         if foreign_capture::is_active(stream)? {
             // The graph may run beside later launches, so it gets a workspace of its own.
@@ -203,6 +197,32 @@ impl Handle {
             *workspace = Allocation::new(stream, launch.workspace)?;
         }
         work(call(stream.as_raw(), workspace.address(), false))
+    }
+
+    /// Adds `work` to this thread's recording, which has taken in all the memory that it touches.
+    #[cold]
+    pub(crate) fn record_step(
+        &self,
+        name: &'static str,
+        accesses: Vec<Access>,
+        workspace_bytes: usize,
+        holder: Option<&dyn KeepAlive>,
+        work: impl FnOnce(Call) -> Result<()>,
+    ) -> Result<()> {
+        let holder = Arc::new((self.clone(), holder.map(KeepAlive::keep_alive)));
+        self.with_raw(|handle| {
+            // SAFETY: the lock is held, and the handle gets its own stream back before it is released.
+            let queue = |stream, address| unsafe {
+                cudnn!(cudnnSetStream(handle, stream))?;
+                let workspace = address as *mut c_void;
+                let result =
+                    work(Call { handle, stream, workspace, workspace_bytes, captured: true });
+                cudnn!(cudnnSetStream(handle, self.stream().as_raw())).and(result)
+            };
+            capture::with(self.stream(), |capture| {
+                capture.step(name, accesses, workspace_bytes, Some(holder), queue)
+            })
+        })
     }
 }
 
@@ -251,8 +271,9 @@ impl Kernel {
     }
 }
 
+/// Checks that the outputs overlap nothing.
 #[inline]
-fn expect_apart(operation: &'static str, operands: &[Operand<'_>]) -> Result<()> {
+pub(crate) fn expect_apart(operation: &'static str, operands: &[Operand<'_>]) -> Result<()> {
     let mut outputs = operands.iter().filter(|operand| operand.writes);
     let clash = match operands.len() <= INLINE_OPERANDS {
         true => outputs.find_map(|output| {

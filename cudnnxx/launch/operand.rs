@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use crate::cuda::capture::Touch;
+use crate::cuda::access::Touch;
 use crate::cuda::{DeviceBuffer, Lease, Memory, Stream};
 use crate::data::spec::alignment_of;
 use crate::tensor::sealed::Redirected;

@@ -1,6 +1,5 @@
 //! What one-call attention reads.
 
-use crate::cuda::capture;
 use crate::graph::{RAGGED_ROLES, offsets_stride};
 use crate::indices::{Lengths, PageTable};
 use crate::launch::arguments::Arguments;
@@ -13,8 +12,6 @@ pub(super) struct Key {
     pub attention: Attention,
     pub lengths: Option<[LengthsSpec; 2]>,
     pub pages: Option<PagesSpec>,
-    /// A recording has fixed shapes, and so gets an exact plan.
-    is_recorded: bool,
 }
 
 /// The tensors that attention reads. Start from [`new`](Self::new), and add what else there is.
@@ -180,7 +177,6 @@ impl<'a, T: Float> AttentionInputs<'a, T> {
             attention: *attention,
             lengths: self.lengths.map(|pair| pair.map(Lengths::spec)),
             pages: self.pages.map(PageTable::spec),
-            is_recorded: capture::current().is_some(),
         })
     }
 }

@@ -2,7 +2,6 @@
 
 use crate::backend::once::OnceCache;
 use crate::compile::Purpose;
-use crate::cuda::capture;
 use crate::graph::Op;
 use crate::launch::cache::DEFAULT_CAPACITY;
 use crate::{Attention, DataType, Graph, Layout, Result};
@@ -29,13 +28,9 @@ impl FirstShapes {
     }
 
     /// An exact plan is faster, so a configuration's first shape gets one: most models have no other.
-    /// The shapes of prompts and of decoding never do, except in a recording.
+    /// The shapes of prompts and of decoding never do.
     pub fn purpose(&self, graph: &Graph) -> Result<Purpose> {
-        let node = graph
-            .nodes
-            .iter()
-            .find(|node| node.op.is_attention())
-            .filter(|_| capture::current().is_none());
+        let node = graph.nodes.iter().find(|node| node.op.is_attention());
         let Some(node) = node else { return Ok(Purpose::Call) };
         let (Op::Attention(settings, shape) | Op::AttentionBackward(settings, shape)) = node.op
         else {

@@ -11,7 +11,7 @@ use super::recipe::Recipe;
 use crate::backend::Backends;
 use crate::backend::once::OnceCache;
 use crate::compile::Purpose;
-use crate::cuda::{Device, Stream};
+use crate::cuda::{Device, Stream, capture};
 use crate::launch::arguments::Arguments;
 use crate::launch::cache::{DEFAULT_CAPACITY, KernelCache, Key};
 use crate::plan::{PlanStatistics, Schedule};
@@ -119,7 +119,13 @@ impl Cudnn {
         call
     }
 
+    /// Whether the two have the same handle and options.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared) && self.options == other.options
+    }
+
     /// Launches the graph that `describe` builds, which is compiled if it is not cached.
+    /// A recording compiles it later, with its neighbours.
     #[inline]
     pub(super) fn run<P: Key, R>(
         &self,
@@ -130,7 +136,11 @@ impl Cudnn {
     where
         R: Fn(&mut Recipe<'_>, &P) -> Result<()> + 'static,
     {
-        let build = || Recipe::kernel(self, call, &|recipe| describe(recipe, parameters));
+        let describe = |recipe: &mut Recipe<'_>| describe(recipe, parameters);
+        if capture::is_active() {
+            return self.defer(call, &describe);
+        }
+        let build = || Recipe::kernel(self, call, &describe);
         call.run_cached::<R, _, _>(&self.shared.kernels, (parameters, &self.options), &build)
     }
 }

@@ -23,6 +23,7 @@ mod attention_inputs;
 mod attention_plans;
 mod convolution;
 mod cudnn;
+mod deferred;
 mod elementwise;
 mod epilogue;
 mod indexing;

@@ -20,38 +20,48 @@ pub(super) struct Recipe<'r> {
     accumulating: Vec<&'static str>,
 }
 
+/// Builds the graph of an operation.
+pub(super) type Describe<'d> = &'d dyn Fn(&mut Recipe<'_>) -> Result<()>;
+
 impl Recipe<'_> {
     /// The kernel, for the tensors of `call`, of the graph that `describe` builds.
-    ///
-    /// A port that has no slot, such as lengths, is the tensor of the same name.
     pub fn kernel(
         dnn: &Cudnn,
         call: &Arguments<'_>,
-        describe: &dyn Fn(&mut Recipe<'_>) -> Result<()>,
+        describe: Describe<'_>,
     ) -> Result<Arc<Kernel>> {
         call.route(&mut |route| {
-            let slots = route.slots.iter().take(64).enumerate();
-            let accumulating = slots
-                .filter(|(at, _)| call.accumulating >> at & 1 == 1)
-                .map(|(_, slot)| slot.name)
-                .collect();
-            let mut recipe =
-                Recipe { given: route, graph: Graph::new(), slots: HashMap::new(), accumulating };
-            describe(&mut recipe)?;
-            let Recipe { graph, slots, .. } = recipe;
-            if !slots.values().any(|slot| slot.writable) {
+            let (graph, slots) = Recipe::graph(route, call, describe)?;
+            if !slots.iter().any(|slot| slot.writable) {
                 return Ok(());
             }
-            let named = |id: Id| route.operands([&graph.values[id].name]).map(|[slot]| slot);
-            let slots = graph
-                .ports
-                .iter()
-                .map(|&id| slots.get(&id).map_or_else(|| named(id), |slot| Ok(*slot)));
-            let slots = slots.collect::<Result<Vec<_>>>()?;
             let scalars: Vec<_> = (0..graph.scalars.len()).map(Pointer::scalar).collect();
             let purpose = dnn.purpose_of_call(&graph)?;
             route.step(Arc::new(dnn.compile(&graph, purpose)?).kernel(&graph), &slots, &scalars)
         })
+    }
+
+    /// The graph that `describe` builds, and the slot of each of its ports.
+    ///
+    /// A port that it gives no slot, such as lengths, is the tensor of the same name.
+    pub fn graph(
+        route: &Route,
+        call: &Arguments<'_>,
+        describe: Describe<'_>,
+    ) -> Result<(Graph, Vec<Slot>)> {
+        let slots = route.slots.iter().take(64).enumerate();
+        let accumulating = slots
+            .filter(|(at, _)| call.accumulating >> at & 1 == 1)
+            .map(|(_, slot)| slot.name)
+            .collect();
+        let mut recipe =
+            Recipe { given: route, graph: Graph::new(), slots: HashMap::new(), accumulating };
+        describe(&mut recipe)?;
+        let Recipe { graph, slots, .. } = recipe;
+        let named = |id: Id| route.operands([&graph.values[id].name]).map(|[slot]| slot);
+        let slot = |&id: &Id| slots.get(&id).map_or_else(|| named(id), |slot| Ok(*slot));
+        let slots = graph.ports.iter().map(slot).collect::<Result<_>>()?;
+        Ok((graph, slots))
     }
 
     pub fn read(&mut self, slot: Slot) -> Value {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::cuda::capture;
 use crate::cuda::captured::Captured;
+use crate::plan::Schedule;
 use crate::{Cudnn, Error, Result};
 
 /// Recorded launches, made by [`Cudnn::record`]. It keeps alive all that they use.
@@ -14,10 +15,18 @@ impl Cudnn {
     /// Records the launches that `body` makes on this thread, through any API, without running
     /// them.
     ///
+    /// One-call operations are compiled together, like one [`Graph`](crate::Graph): neighbours fuse,
+    /// and a buffer that `body` allocates and drops may never be written. Results are within rounding
+    /// of those of the same calls outside a recording.
+    ///
     /// Launches that share no written memory become parallel branches. Buffers that `body`
     /// allocates are made anew by each replay, in memory that the replay keeps and reuses once they
     /// are dropped; those made from host data are constants. Copies from or to the host, events and
     /// other streams are errors inside `body`: refill the inputs between replays instead.
+    ///
+    /// The calls so far are compiled when other work needs their memory: a plan, a descriptor call, a
+    /// copy or a kernel of your own. So they are when a call reads what several wrote, or writes a
+    /// buffer from outside a second time. Nothing fuses across that point.
     ///
     /// Your own kernels join through [`own_work`](crate::Handle::own_work). Anything else that is
     /// queued on the stream meanwhile does not run, and makes the recording fail.
@@ -37,7 +46,10 @@ impl Cudnn {
         body: impl FnOnce(&Self) -> Result<(), E>,
     ) -> Result<Replay, E> {
         let mut outcome = Ok(());
-        let captured = capture::record(self.stream(), || outcome = body(self));
+        let captured = capture::record(self.stream(), || {
+            outcome = body(self);
+            outcome.is_ok()
+        });
         match captured {
             // Work that has not joined often fails in `body` too, with a vaguer error.
             Err(error @ Error::Invalid { .. }) => Err(error.into()),
@@ -64,6 +76,12 @@ impl Replay {
     /// of the launches that it follows ended. Marking those ends adds a few microseconds to each.
     pub fn time(&self) -> Result<Vec<(&'static str, Duration)>> {
         Ok(self.0.launches.iter().map(|launch| launch.name).zip(self.0.time()?).collect())
+    }
+
+    /// What the one-call operations were compiled into, in order. [Some work](crate::Cudnn::record)
+    /// ends one schedule and starts the next.
+    pub fn schedules(&self) -> impl Iterator<Item = &Schedule> {
+        self.0.compiled.iter().filter_map(|schedule| schedule.downcast_ref())
     }
 
     /// The number of launches.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::TensorSpec;
 use crate::backend::cudnn::Engine;
 use crate::backend::{Executor, Prepared};
-use crate::graph::{Id, Region, Storage};
+use crate::graph::{Id, Op, Region, Storage};
 
 /// How a graph runs: its steps in order, and the memory between them.
 ///
@@ -121,6 +121,12 @@ impl Step {
     /// The names of its operations, in order.
     pub fn operations(&self) -> Vec<String> {
         self.region.graph.nodes.iter().map(|node| node.op.to_string()).collect()
+    }
+
+    /// The name of its first operation that is not elementwise, if it has one.
+    fn name(&self) -> &'static str {
+        let mut ops = self.region.graph.nodes.iter().map(|node| &node.op);
+        ops.find(|op| !matches!(op, Op::Pointwise(..))).map_or("pointwise", Op::name)
     }
 
     /// The bytes of the tensors that it reads and writes.

@@ -3,10 +3,11 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use super::{Place, Schedule, Step};
-use crate::cuda::raw_graph;
+use super::{Argument, Place, Schedule, Step};
+use crate::cuda::access::Access;
+use crate::cuda::{capture, raw_graph};
 use crate::launch::kernel::{Call, Kernel, Pointers};
-use crate::{Error, Graph, Result};
+use crate::{Error, Graph, Handle, Result};
 
 impl Schedule {
     /// The kernel that takes the ports and the scalars of `graph`, which this was compiled from.
@@ -20,6 +21,34 @@ impl Schedule {
             }
         };
         Kernel::new("plan", crate::backend::ports(graph), graph.scalars.len(), self.workspace, run)
+    }
+
+    /// Adds each step to this thread's recording, as a launch of its own.
+    ///
+    /// # Safety
+    /// The graph has no scalars, and `ports` has memory for each of its ports, as the gate would pass it.
+    pub(crate) unsafe fn record(self: &Arc<Self>, handle: &Handle, ports: &[Access]) -> Result<()> {
+        let shared = capture::with(handle.stream(), |capture| {
+            capture.compiled.push(self.clone());
+            capture.shared_workspace(self.workspace)
+        })?;
+        let pointer = |access: &Access| access.bytes.start as *mut c_void;
+        let given: Vec<_> = ports.iter().map(pointer).collect();
+        self.steps.iter().try_for_each(|step| {
+            let access = |argument: &Argument| {
+                let (whole, offset) = match argument.place {
+                    Place::Given(position, offset) => (&ports[position], offset),
+                    Place::Workspace(offset) => (&shared, offset),
+                };
+                whole.part(offset, argument.spec.bytes(), argument.writes)
+            };
+            let scratch = shared.part(step.workspace_start, step.prepared.workspace, true);
+            let accesses = step.arguments.iter().map(access).chain([scratch]).collect();
+            handle.record_step(step.name(), accesses, 0, Some(self), |call| {
+                // SAFETY: the caller's promise, and the workspace has the schedule's size.
+                unsafe { step.run(Call { workspace: pointer(&shared), ..call }, &given) }
+            })
+        })
     }
 
     /// Captures each step to follow only those that it needs.

@@ -1,5 +1,6 @@
 //! Convolutions, on cuDNN in the first form that it takes.
 
+use super::few_channels::Blocks;
 use super::{Chain, Selector, depthwise, unfolded};
 use crate::DataType::{self, Bf16, F16, F32, F64, I8, U8};
 use crate::compile::Purpose;
@@ -38,6 +39,12 @@ impl Selector<'_> {
         if may_leave_cudnn && depthwise::suits(&self.b, conv, direction, [x, w, y]) {
             let result = depthwise::convolution(&mut self.b, product, conv, direction)?;
             return chain.replace_product(&mut self.b, result);
+        }
+        if let Some(blocks) = Blocks::of(&self.b, product, self.target).filter(|_| may_leave_cudnn)
+        {
+            let rearranged = blocks.convolution(&mut self.b, product)?;
+            self.b.graph.nodes.push(rearranged);
+            return chain.keep_followers(&mut self.b);
         }
         let batch = self.b.dims(x)[0];
         let stored = self.b.data_type(result);

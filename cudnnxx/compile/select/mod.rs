@@ -5,6 +5,7 @@ mod attention;
 mod chain;
 mod convolution;
 mod depthwise;
+mod few_channels;
 mod matmul;
 mod unfolded;
 
@@ -19,6 +20,23 @@ use crate::backend::cublas::Problem;
 use crate::backend::cudnn::allowed::{Admitted, Engines};
 use crate::graph::{Id, Node, Op, Storage};
 use crate::{DataType, Error, Graph, Result, TensorSpec};
+
+/// The roles of attention's inputs, as the one-call operation declares them.
+const ORDER_OF_CALL: [&str; 13] = [
+    "q",
+    "k",
+    "v",
+    "bias",
+    "seed",
+    "pages",
+    "q lengths",
+    "kv lengths",
+    "slopes",
+    "sinks",
+    "o",
+    "statistics",
+    "do",
+];
 
 struct Selector<'a> {
     b: Builder,
@@ -95,9 +113,16 @@ impl Selector<'_> {
         nodes: &[Node],
         spec_for: &dyn Fn(&Self, &str, Id) -> Result<TensorSpec>,
     ) -> Result<Offer> {
+        let is_replay = self.target.purpose == Purpose::Replay;
         let mut members = Vec::new();
         for (position, node) in nodes.iter().enumerate() {
-            for &(role, outer) in &node.inputs[usize::from(position > 0)..] {
+            let mut inputs = node.inputs[usize::from(position > 0)..].to_vec();
+            if is_replay && node.op.is_attention() {
+                inputs.sort_by_key(|(role, _)| {
+                    ORDER_OF_CALL.iter().position(|known| known == role).unwrap_or(usize::MAX)
+                });
+            }
+            for (role, outer) in inputs {
                 members.push(Member {
                     outer,
                     spec: spec_for(self, role, outer)?,
@@ -119,10 +144,10 @@ impl Selector<'_> {
                 });
             }
         }
-        // A stored plan's key has the values in the order that they were declared in. A plan
-        // for any length must not depend on that.
-        if !matches!(nodes[0].op, Op::Attention(_, shape) | Op::AttentionBackward(_, shape) if shape.is_shared())
-        {
+        // A stored plan's key has the values in the order that they were declared in. A plan for any
+        // length must not depend on that, and a recorded call has the order that it has alone.
+        let is_shared = matches!(nodes[0].op, Op::Attention(_, shape) | Op::AttentionBackward(_, shape) if shape.is_shared());
+        if !is_shared && !is_replay {
             members.sort_by_key(|member| member.outer);
         }
         let mut call =
@@ -150,6 +175,7 @@ impl Selector<'_> {
         let options = self.target.options;
         let may_compile = options.runtime_compilation
             && (first.is_attention()
+                || options.tuning.is_some()
                 || matches!(self.target.purpose, Purpose::Plan | Purpose::Engines));
         let is_allowed = match first {
             Op::Decode(..) => true,

@@ -6,7 +6,9 @@ mod attention;
 mod faults;
 mod gpu;
 mod host;
+mod merging;
 mod profiles;
+mod rearranging;
 mod rows;
 mod simulation;
 

@@ -216,7 +216,7 @@ impl Arguments<'_> {
     /// The kernel, for these tensors, of the steps that `describe` adds.
     pub fn route(&self, describe: &mut dyn FnMut(&mut Route) -> Result<()>) -> Result<Arc<Kernel>> {
         let _context = self.handle.stream().enter()?;
-        Route::build(self.handle, self.operation, self.ports(), self.scalars(), describe)
+        Route::build(self.handle, self.operation, self.ports(), self.scalars.len(), describe)
     }
 }
 

@@ -115,6 +115,14 @@ impl Slot {
         self.spec.data_type
     }
 
+    /// The position of the operand that it is in, and how many bytes into that.
+    pub fn operand(&self) -> Option<(usize, usize)> {
+        match self.place {
+            Place::Operand(position, bytes) => Some((position, bytes)),
+            _ => None,
+        }
+    }
+
     pub fn at(&self) -> Pointer {
         Pointer { place: self.place, bytes: self.spec.bytes() }
     }
@@ -189,7 +197,7 @@ impl Slot {
         Error::tensor(OPERATION, self.name, expected, format_args!("{:?}", self.dims()))
     }
 
-    pub(super) fn fits(&self, port: &Port) -> bool {
+    pub fn fits(&self, port: &Port) -> bool {
         self.spec.fits(&port.spec)
             && (!port.writes || (self.writable && self.layout().is_disjoint()))
     }

@@ -96,7 +96,8 @@ impl Rig {
             let mut outcome = Ok(());
             let replay = capture::record(stream, || {
                 outcome =
-                    (0..launches).try_for_each(|_| kernel.launch(handle, &operands, &self.scalars))
+                    (0..launches).try_for_each(|_| kernel.launch(handle, &operands, &self.scalars));
+                outcome.is_ok()
             });
             let replay = outcome.and(replay)?;
             replay.launch()?;

@@ -1,0 +1,186 @@
+//! Merges the graphs of calls that follow one another into one, by the memory that they share.
+
+mod results;
+mod views;
+
+use std::collections::{HashMap, HashSet};
+
+use views::View;
+
+use crate::cuda::access::{Access, Serial};
+use crate::data::element::HostScalar;
+use crate::graph::{Id, Indices, MAX_VALUES, Storage, ValueInfo};
+use crate::{Graph, Result, TensorSpec};
+
+/// A merged graph takes no more calls once it has so many values.
+const MOST_VALUES: usize = MAX_VALUES / 4;
+
+#[derive(Default)]
+pub(crate) struct Merged {
+    /// It has no ports until it is finished.
+    graph: Graph,
+    /// By the temporary that they are in.
+    held: HashMap<Option<Serial>, Vec<Held>>,
+    /// What each call gave to each of its outputs.
+    results: Vec<Id>,
+}
+
+/// A tensor in memory, and its value: an input if it is only read, and otherwise the last that was written.
+struct Held {
+    access: Access,
+    spec: TensorSpec,
+    value: Id,
+}
+
+impl Held {
+    fn is_at(&self, access: &Access, spec: &TensorSpec) -> bool {
+        self.access.bytes == access.bytes && self.spec == *spec
+    }
+}
+
+/// Where a call's input comes from.
+enum Source {
+    Memory,
+    Value(Id),
+    View(Id, Box<View>),
+}
+
+impl Merged {
+    /// Whether other work with this access must follow the calls.
+    pub fn conflicts_with(&self, access: &Access) -> bool {
+        self.overlapping(access).any(|held| held.access.conflicts_with(access))
+    }
+
+    /// Whether `call`, with this memory for each of its ports, can be merged.
+    pub fn accepts(&self, call: &Graph, ports: &[Access]) -> bool {
+        let accepts = |(&id, access): (&Id, &Access)| {
+            let spec = call.spec(id);
+            // Only a temporary's earlier contents may be left out: ten equal calls are ten launches.
+            let is_replaceable = |held: &Held| {
+                held.is_at(access, spec) && (!held.access.writes || access.temporary.is_some())
+            };
+            match access.writes {
+                true => self.overlapping(access).all(is_replaceable),
+                false => self.source(access, spec).is_some(),
+            }
+        };
+        self.graph.values.len() < MOST_VALUES && call.ports.iter().zip(ports).all(accepts)
+    }
+
+    /// Adds a call that it [accepts](Self::accepts). Gives the positions of the ports that are read from memory.
+    pub fn append(
+        &mut self,
+        call: &Graph,
+        ports: &[Access],
+        scalars: &[HostScalar],
+    ) -> Result<Vec<usize>> {
+        let inputs = call.ports.iter().map(|&id| call.values[id].updates.unwrap_or(id));
+        let port_of: HashMap<_, _> = inputs.zip(0..).collect();
+        let mut from_memory = Vec::new();
+        let mut new = Vec::new();
+        for (id, value) in call.values.iter().enumerate() {
+            let storage = match value.storage {
+                Storage::Input => {
+                    let port = port_of[&id];
+                    let read = self.read(&ports[port], value, &new)?;
+                    if self.graph.values[read].storage == Storage::Input {
+                        from_memory.push(port);
+                    }
+                    new.push(read);
+                    continue;
+                }
+                Storage::Scalar => {
+                    Storage::Constant(scalars[call.scalars.partition_point(|&known| known < id)])
+                }
+                Storage::Output => Storage::Virtual,
+                storage => storage,
+            };
+            new.push(self.graph.push_value("", value.spec, storage).index);
+        }
+        for node in &call.nodes {
+            let mut node = node.clone();
+            node.inputs.iter_mut().chain(&mut node.outputs).for_each(|(_, id)| *id = new[*id]);
+            self.graph.nodes.push(node);
+        }
+        for (&id, access) in call.ports.iter().zip(ports) {
+            if access.writes && !access.bytes.is_empty() {
+                let spec = *call.spec(id);
+                self.graph.values[new[id]].name = call.values[id].name.clone();
+                let held = self.held.entry(access.temporary).or_default();
+                held.retain(|held| !(held.access.writes && held.is_at(access, &spec)));
+                held.push(Held { access: access.clone(), spec, value: new[id] });
+                self.results.push(new[id]);
+            }
+        }
+        Ok(from_memory)
+    }
+
+    /// The graph, and the memory of each of its ports. None if nothing that it writes can be seen:
+    /// all of that is in temporaries that are not `live`.
+    pub fn finish(self, live: &HashSet<Serial>) -> Option<(Graph, Vec<Access>)> {
+        let Self { mut graph, held, results } = self;
+        let mut ports = Vec::new();
+        for (temporary, held) in &held {
+            let is_seen = temporary.is_none_or(|serial| live.contains(&serial));
+            let (outputs, mut inputs): (Vec<_>, Vec<_>) =
+                held.iter().partition(|held| held.access.writes);
+            for output in outputs.into_iter().filter(|_| is_seen) {
+                let updated =
+                    inputs.iter().position(|input| input.is_at(&output.access, &output.spec));
+                let value = &mut graph.values[output.value];
+                value.storage = Storage::Output;
+                value.updates = updated.map(|at| inputs.swap_remove(at).value);
+                ports.push(output);
+            }
+            ports.extend(inputs);
+        }
+        ports.iter().find(|port| port.access.writes)?;
+        ports.sort_unstable_by_key(|port| port.value);
+        graph.ports = ports.iter().map(|port| port.value).collect();
+        results::loosen(&mut graph, &results);
+        Some((graph, ports.iter().map(|port| port.access.clone()).collect()))
+    }
+
+    fn overlapping(&self, access: &Access) -> impl Iterator<Item = &Held> {
+        let held = self.held.get(&access.temporary).into_iter().flatten();
+        held.filter(|held| held.access.overlaps(access))
+    }
+
+    /// None if calls have written a part of the tensor, or all of it but not as one value.
+    fn source(&self, access: &Access, spec: &TensorSpec) -> Option<Source> {
+        let mut written = self.overlapping(access).filter(|held| held.access.writes);
+        let Some(first) = written.next() else { return Some(Source::Memory) };
+        if let Some(same) = [first].into_iter().chain(written).find(|held| held.is_at(access, spec))
+        {
+            return Some(Source::Value(same.value));
+        }
+        let bytes = access.bytes.start.checked_sub(first.access.bytes.start)?;
+        View::of(&first.spec, bytes as usize, spec)
+            .map(|view| Source::View(first.value, view.into()))
+    }
+
+    /// The value for a call's `input`. `new` has those for the call's earlier values.
+    fn read(&mut self, access: &Access, input: &ValueInfo, new: &[Id]) -> Result<Id> {
+        let spec = input.spec;
+        match self.source(access, &spec) {
+            Some(Source::Value(id)) => return Ok(id),
+            Some(Source::View(whole, view)) => return view.build(&mut self.graph, whole),
+            Some(Source::Memory) | None => {}
+        }
+        let indices = match input.indices {
+            Some(Indices::Offsets { of, stride }) => Some(Indices::Offsets { of: new[of], stride }),
+            ref other => other.clone(),
+        };
+        let is_same = |held: &&Held| {
+            held.is_at(access, &spec) && self.graph.values[held.value].indices == indices
+        };
+        if let Some(known) = self.overlapping(access).find(is_same) {
+            return Ok(known.value);
+        }
+        let value = self.graph.push_value(&input.name, spec, Storage::Input).index;
+        self.graph.values[value].indices = indices;
+        let access = Access { writes: false, ..access.clone() };
+        self.held.entry(access.temporary).or_default().push(Held { access, spec, value });
+        Ok(value)
+    }
+}
