@@ -108,12 +108,7 @@ impl Filler<'_> {
                     _ => self.b.reshape(source, &dims)?,
                 }
             }
-            None => {
-                let given = self.b.resolve(x);
-                dims[axis] -= size;
-                let zeros = self.b.fill(self.b.data_type(given), &dims, 0.0)?;
-                self.b.concat(&[given, zeros], axis)?
-            }
+            None => self.b.extended(self.b.resolve(x), axis, dims[axis])?,
         };
         self.filled.insert((x, axis), filled);
         Ok(filled)

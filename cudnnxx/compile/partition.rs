@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::region::{self, Member};
-use crate::graph::{Id, Node, Op, Storage, Uses};
+use crate::graph::{Fold, Id, Node, Op, Storage, Uses};
 use crate::layout::Dims;
 use crate::{Graph, Result};
 
@@ -35,7 +35,7 @@ impl Cone {
     }
 }
 
-/// A region so far, or a view or a call, which stands alone.
+/// A region so far, or a call, which stands alone.
 #[derive(Default)]
 struct Group {
     cone: Cone,
@@ -57,6 +57,9 @@ struct Partition<'g> {
     /// For each value, the group that makes it, and the last to read it.
     maker: Vec<Option<usize>>,
     last_reader: Vec<Option<usize>>,
+    /// The views, each with the first group that can read it: the one after its source is stored.
+    views: Vec<(usize, usize)>,
+    readable_from: Vec<usize>,
     /// The latest group with each small index space.
     latest_small: HashMap<Dims, usize>,
 }
@@ -70,6 +73,8 @@ pub(super) fn run(mut graph: Graph) -> Result<Graph> {
         groups: Vec::new(),
         maker: vec![None; values],
         last_reader: vec![None; values],
+        views: Vec::new(),
+        readable_from: vec![0; values],
         latest_small: HashMap::new(),
     };
     (0..graph.nodes.len()).for_each(|position| partition.place(position));
@@ -81,9 +86,28 @@ fn is_generated(op: &Op) -> bool {
     matches!(op, Op::Pointwise(..) | Op::PartialSums) || op.is_steered() || op.is_reduction()
 }
 
+/// A scatter stands alone. Partial sums need wide slots, and a window may need single elements.
+/// A depthwise convolution shares loads between its windows only without a reduction.
+fn go_together(ops: &[&Op]) -> bool {
+    let has = |is: fn(&Op) -> bool| ops.iter().any(|op| is(op));
+    let is_depthwise =
+        |op: &Op| matches!(op, Op::Window(window) if window.fold == Fold::WeightedSum);
+    let clashes = [
+        has(|op| matches!(op, Op::Scatter { .. })),
+        has(|op| *op == Op::PartialSums) && has(Op::is_steered),
+        has(is_depthwise) && has(Op::is_reduction),
+    ];
+    !clashes.contains(&true)
+}
+
 impl Partition<'_> {
     fn place(&mut self, position: usize) {
         let node = &self.graph.nodes[position];
+        if matches!(node.op, Op::Reshape | Op::Permute(_) | Op::Slice { .. } | Op::Join) {
+            let first = node.inputs.iter().map(|&(_, id)| self.after_store(id)).max().unwrap_or(0);
+            self.readable_from[node.result()] = first;
+            return self.views.push((first, position));
+        }
         let mut cone = Cone { nodes: [position].into(), leaves: BTreeSet::new() };
         for &(_, id) in node.inputs.iter().filter(|(_, id)| !self.graph.values[*id].is_by_value()) {
             match &self.inlined[id] {
@@ -123,6 +147,11 @@ impl Partition<'_> {
         }
     }
 
+    /// The first group that can read a value from memory.
+    fn after_store(&self, id: Id) -> usize {
+        self.maker[id].map_or(self.readable_from[id], |maker| maker + 1)
+    }
+
     fn can_inline(&self, node: &Node, cone: &Cone) -> bool {
         let result = node.result();
         let readers = self.uses.readers(result);
@@ -159,9 +188,10 @@ impl Partition<'_> {
     /// The group that a root joins.
     fn host(&self, node: &Node, cone: &Cone) -> Option<usize> {
         let around = node.inputs.iter().filter(|(role, _)| node.op.reads_around(role));
-        let after_stores = around.filter_map(|&(_, id)| self.maker[id]).map(|maker| maker + 1);
+        let after_stores = around.map(|&(_, id)| self.after_store(id));
+        let after_views = cone.leaves.iter().map(|&leaf| self.readable_from[leaf]);
         let makers = cone.leaves.iter().filter_map(|&leaf| self.maker[leaf]);
-        let earliest = makers.clone().chain(after_stores).max().unwrap_or(0);
+        let earliest = makers.clone().chain(after_stores).chain(after_views).max().unwrap_or(0);
         let siblings = cone.leaves.iter().filter_map(|&leaf| self.last_reader[leaf]);
         let fits = |&at: &usize| {
             at >= earliest && is_generated(&node.op) && self.accepts(&self.groups[at], node, cone)
@@ -184,16 +214,14 @@ impl Partition<'_> {
             _ => is(&group.domain, result),
         };
         let tensors = group.cone.leaves.iter().chain(&cone.leaves).chain(&group.roots);
-        // A scatter stands alone. Partial sums need wide slots, and a window may need single elements.
-        let mut ops = group.cone.nodes.union(&cone.nodes).map(|&at| &self.graph.nodes[at].op);
+        let ops = group.cone.nodes.union(&cone.nodes).map(|&at| &self.graph.nodes[at].op);
         has_its_space
-            && !ops.clone().any(|op| matches!(op, Op::Scatter { .. }))
-            && !(ops.clone().any(|op| *op == Op::PartialSums) && ops.any(|op| op.is_steered()))
+            && go_together(&ops.collect::<Vec<_>>())
             && group.cone.nodes.union(&cone.nodes).count() <= REGION_LIMITS[0]
             && tensors.collect::<HashSet<_>>().len() < REGION_LIMITS[1]
     }
 
-    /// A node for each group.
+    /// A node for each group, and the views.
     fn calls(&self) -> Vec<Node> {
         let mut is_stored: Vec<_> =
             self.graph.values.iter().map(|value| value.storage != Storage::Virtual).collect();
@@ -204,6 +232,9 @@ impl Partition<'_> {
                 .iter()
                 .for_each(|&leaf| is_stored[leaf] |= self.maker[leaf] != Some(at));
         }
+        let viewed =
+            self.views.iter().flat_map(|&(_, position)| &self.graph.nodes[position].inputs);
+        viewed.for_each(|&(_, id)| is_stored[id] = true);
         let call = |(at, group): (usize, &Group)| {
             let mut nodes = group.cone.nodes.iter().map(|&position| &self.graph.nodes[position]);
             if group.domain.is_none() {
@@ -223,6 +254,12 @@ impl Partition<'_> {
             };
             Some(region::call(self.graph, &values.map(member).collect::<Vec<_>>(), nodes, false))
         };
-        self.groups.iter().enumerate().filter_map(call).collect()
+        let views =
+            self.views.iter().map(|&(first, position)| (first, self.graph.nodes[position].clone()));
+        let calls =
+            self.groups.iter().enumerate().filter_map(|group| Some((group.0, call(group)?)));
+        let mut nodes: Vec<_> = views.chain(calls).collect();
+        nodes.sort_by_key(|(at, _)| *at);
+        nodes.into_iter().map(|(_, node)| node).collect()
     }
 }

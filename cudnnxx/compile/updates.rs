@@ -34,7 +34,8 @@ pub(super) fn run(mut graph: Graph) -> Graph {
         let output = graph.ports[port];
         let Some(input) = graph.values[output].updates else { continue };
         let is_safe = last_read[input].zip(first_write[output]).is_none_or(|(read, write)| {
-            read < write || (read == write && can_share(&graph.nodes[read], input, output, &homes))
+            read < write
+                || (read == write && can_share(&graph, &graph.nodes[read], input, output, &homes))
         });
         match fill[output] {
             _ if !is_safe => copy_last(&mut graph, port),
@@ -46,14 +47,16 @@ pub(super) fn run(mut graph: Graph) -> Graph {
 }
 
 /// Whether the step reads each element of `input` before it writes that of `output`.
-fn can_share(call: &Node, input: Id, output: Id, homes: &[(Id, usize)]) -> bool {
+fn can_share(graph: &Graph, call: &Node, input: Id, output: Id, homes: &[(Id, usize)]) -> bool {
     let Op::Call(region) = &call.op else { return false };
     let within = |whole: Id| {
         region.arguments(call).filter(|&(_, outer)| homes[outer].0 == whole).collect::<Vec<_>>()
     };
     match (&within(input)[..], &within(output)[..]) {
         (&[(read, source)], &[(_, target)]) => {
-            [source, target] == [input, output] && is_elementwise_in(region, read)
+            homes[source].1 == homes[target].1
+                && graph.spec(source).layout.is_equivalent(&graph.spec(target).layout)
+                && is_elementwise_in(region, read)
         }
         _ => false,
     }

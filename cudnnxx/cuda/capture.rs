@@ -312,7 +312,6 @@ impl Capture {
 
     /// Memory for the intermediates of several steps, until the next call of this.
     pub fn shared_workspace(&mut self, bytes: usize) -> Result<Access> {
-        self.temporaries.free_unneeded();
         let (memory, serial) = self.temporaries.take(&self.recorded, bytes, Kind::Workspace)?;
         let bytes = memory.address()..memory.address() + bytes as u64;
         Ok(Access { temporary: Some(serial), bytes, writes: true })

@@ -44,13 +44,14 @@ impl Temporaries {
         std::mem::replace(&mut self.set_aside, self.next)
     }
 
-    /// The smallest idle memory that is large enough, or else new memory.
+    /// The smallest idle memory that the replay keeps anyway and that is large enough, or else new memory.
     pub fn take(
         &mut self,
         stream: &Stream,
         bytes: usize,
         kind: Kind,
     ) -> Result<(Arc<Allocation>, Serial)> {
+        self.free_unneeded();
         let serial = self.next;
         self.next += 1;
         let fitting = self.all.iter_mut().filter(|known| {

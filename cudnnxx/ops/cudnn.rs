@@ -94,7 +94,7 @@ impl Cudnn {
         self.backends().statistics()
     }
 
-    pub(super) fn backends(&self) -> &Backends {
+    pub(crate) fn backends(&self) -> &Backends {
         &self.shared.backends
     }
 

@@ -74,7 +74,7 @@ impl Deferred for Calls {
     fn record(self: Box<Self>) -> Result<()> {
         let Self { dnn, merged, read: _read } = *self;
         let live = capture::with(dnn.stream(), |capture| Ok(capture.live_temporaries()))?;
-        let Some((graph, accesses)) = merged.finish(&live) else { return Ok(()) };
+        let Some((graph, accesses)) = merged.finish(&live)? else { return Ok(()) };
         let schedule = Arc::new(dnn.compile(&graph, Purpose::Replay)?);
         // SAFETY: each access is to memory of its port's spec, which was lent for this stream. The
         // recording keeps it, or it is a temporary that is live. Only an update shares an output's.

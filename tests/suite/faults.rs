@@ -36,14 +36,12 @@ fn running_out_of_memory_is_an_error_and_the_handle_goes_on() -> Result<()> {
         dnn.record(|dnn| DeviceBuffer::<u8>::zeros(dnn, 1 << 41).map(drop)).map(drop),
     )?;
 
-    // The scores of this attention go in the workspace.
-    let x = Tensor::<f32>::zeros(&dnn, Layout::packed([64, 1, 1 << 15, 1])?)?;
-    let mut o = Tensor::zeros(&dnn, *x.layout())?;
-    let mut attend = |dnn: &Cudnn| {
-        dnn.attention(&Attention::new(), &ops::AttentionInputs::new(&x, &x, &x), &mut o, None)
-    };
-    expect_exhausted(attend(&dnn))?;
-    expect_exhausted(dnn.record(attend).map(drop))
+    // A product needs a copy of this broadcast factor, in the workspace.
+    let w = Tensor::<f32>::zeros(&dnn, Layout::packed([2, 1 << 20])?)?;
+    let x = w.view().narrow(0, 0..1)?.broadcast_to([1 << 20; 2])?;
+    let mut y = Tensor::zeros(&dnn, Layout::packed([1 << 20, 2])?)?;
+    expect_exhausted(dnn.linear(&x, &w, None, &mut y))?;
+    expect_exhausted(dnn.record(|dnn| dnn.linear(&x, &w, None, &mut y)).map(drop))
 }
 
 #[gtest]

@@ -1,3 +1,4 @@
+use cudnnxx::params::{BinaryOp, UnaryOp};
 use cudnnxx::*;
 use googletest::prelude::{expect_eq, gtest};
 
@@ -19,7 +20,9 @@ fn a_replay_sees_new_inputs_and_outlives_what_it_recorded() -> Result<()> {
         dnn.conv(&conv, &x, &*w, &mut other)?;
         dnn.conv_fused(&conv, &x, &*w, &Epilogue::new().residual(&shortcut), &mut *y)
     })?;
-    expect_eq!((step.launches(), step.parallel_launches()), (4, 2));
+    let steps = step.schedules().flat_map(|schedule| schedule.steps());
+    let convolutions = steps.filter(|step| step.executor() == plan::Executor::Cudnn).count();
+    expect_eq!(convolutions, 2, "nothing reads `other`");
     expect_eq!(
         y.read()?.data.iter().find(|y| !y.is_nan()),
         None,
@@ -38,14 +41,16 @@ fn a_replay_sees_new_inputs_and_outlives_what_it_recorded() -> Result<()> {
 #[gtest]
 #[ignore = "needs a GPU"]
 fn a_branch_has_temporaries_of_its_own() -> Result<()> {
-    let (dnn, layout) = (gpu(), Layout::packed([2, 999])?);
+    let dnn = gpu();
+    let layout = Layout::packed([2, 999])?;
     let (x, values) = Guarded::<f32>::random(&dnn, layout, 1)?;
     for branches in [false, true] {
         let mut y = Guarded::output(&dnn, layout)?;
         let mut half = |dnn: &Cudnn, row| {
-            let mut negated = Tensor::uninit(dnn, Layout::packed([1, 999])?)?;
-            dnn.unary(params::UnaryOp::Neg, &x.view().narrow(0, row..row + 1)?, &mut negated)?;
-            dnn.activation(Activation::Relu, &negated, &mut y.view_mut().narrow(0, row..row + 1)?)
+            let mut copy = Tensor::uninit(dnn, Layout::packed([1, 999])?)?;
+            let given = x.view().narrow(0, row..row + 1)?;
+            planned_copy(dnn, &given, &mut copy)?;
+            planned_copy(dnn, &copy, &mut y.view_mut().narrow(0, row..row + 1)?)
         };
         let step = dnn.record(|dnn| {
             half(dnn, 0)?;
@@ -53,7 +58,81 @@ fn a_branch_has_temporaries_of_its_own() -> Result<()> {
         })?;
         expect_eq!(step.parallel_launches(), usize::from(branches));
         step.replay()?;
-        y.expect(&values.map(|x| (-x).max(0.0)), branches)?;
+        y.expect(&values, branches)?;
     }
+    Ok(())
+}
+
+/// A launch that is not compiled with its neighbours.
+fn planned_copy(dnn: &Cudnn, x: &dyn AsTensor<f32>, y: &mut dyn AsTensorMut<f32>) -> Result<()> {
+    let mut g = Graph::new();
+    let input = g.input("x", x);
+    let output = g.output_like("y", input.into(), y)?;
+    dnn.plan(&g)?.bind().input(input, x).output(output, y).launch()
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn separate_calls_become_one_launch() -> Result<()> {
+    let p = &Placer::plain(&gpu());
+    let image = Layout::nhwc([2, 32, 9, 9])?;
+    let (x, xs) = Guarded::<f16>::random(p, image, 1)?;
+    let (w, ws) = Guarded::<f16>::random(p, Layout::nhwc([32, 32, 1, 1])?, 2)?;
+    let (bias, biases) = Guarded::<f16>::random(p, Layout::nhwc([1, 32, 1, 1])?, 3)?;
+    let mut y = Guarded::output(p, image)?;
+    let step = p.record(|dnn| {
+        let [mut product, mut biased, mut sum] =
+            [x.uninit_like(dnn)?, x.uninit_like(dnn)?, x.uninit_like(dnn)?];
+        dnn.conv(&Convolution::new(), &*x, &*w, &mut product)?;
+        dnn.binary(BinaryOp::Add, &product, &*bias, &mut biased)?;
+        dnn.binary(BinaryOp::Add, &*x, &biased, &mut sum)?;
+        dnn.activation(Activation::Relu, &sum, &mut *y)
+    })?;
+    expect_eq!(step.launches(), 1);
+    step.replay()?;
+    let element = |at: usize| {
+        let channel = at / 81 % 32;
+        let term =
+            |other: usize| xs.data[at + other * 81 - channel * 81] * ws.data[channel * 32 + other];
+        ((0..32).map(term).sum::<f64>() + biases.data[channel] + xs.data[at]).max(0.0)
+    };
+    let expected = Array { data: (0..xs.data.len()).map(element).collect(), ..xs.clone() };
+    expect_close::<f16>(&y.read()?, &expected, "y");
+    Ok(())
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn views_state_and_other_launches_keep_their_order() -> Result<()> {
+    let dnn = &gpu();
+    let layout = Layout::packed([2, 3])?;
+    let upload = |numbers: [f32; 6]| Tensor::from_host(dnn, layout, &numbers);
+    let mut a = upload([1.0, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+    let mut b = upload([10.0, 20.0, 30.0, 40.0, 50.0, 60.0])?;
+    let mut total = upload([0.0; 6])?;
+    let mut escaped = None;
+    let step = dnn.record(|dnn| {
+        // The two swap, and `b` is negated on the way.
+        let mut old = a.uninit_like::<f32>(dnn)?;
+        dnn.copy(&a, &mut old)?;
+        dnn.unary(UnaryOp::Neg, &b, &mut a)?;
+        dnn.copy(&old.view().reshape([6])?, &mut b.view_mut().reshape([6])?)?;
+        let mut seen = a.uninit_like(dnn)?;
+        planned_copy(dnn, &a, &mut seen)?;
+        // Each row is written apart, and then the whole is read.
+        for row in 0..2 {
+            let other = seen.view().narrow(0, 1 - row..2 - row)?;
+            dnn.copy(&other, &mut old.view_mut().narrow(0, row..row + 1)?)?;
+        }
+        dnn.copy::<f32, f32>(&old, &mut Destination::add_to(&mut total))?;
+        let mut turned = Tensor::<f32>::uninit(dnn, Layout::packed([3, 2])?)?;
+        dnn.copy(&total.view().transpose(0, 1)?, &mut turned)?;
+        escaped = Some(turned);
+        Ok::<_, Error>(())
+    })?;
+    (0..2).try_for_each(|_| step.replay())?;
+    expect_eq!(a.to_host()?, [-1.0, -2.0, -3.0, -4.0, -5.0, -6.0]);
+    expect_eq!(b.to_host()?, [-10.0, -20.0, -30.0, -40.0, -50.0, -60.0]);
+    expect_eq!(escaped.unwrap().to_host()?, [-44.0, -11.0, -55.0, -22.0, -66.0, -33.0]);
     Ok(())
 }

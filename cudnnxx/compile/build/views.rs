@@ -87,6 +87,14 @@ impl Builder {
         Ok(self.view(op, x, layout, offset))
     }
 
+    /// `x` with zeros after it, up to `extent` along `axis`. Its producer can write it in place.
+    pub fn extended(&mut self, x: Id, axis: usize, extent: usize) -> Result<Id> {
+        let mut rest = self.dims(x);
+        rest[axis] = extent - rest[axis];
+        let zeros = self.fill(self.data_type(x), &rest, 0.0)?;
+        self.concat(&[x, zeros], axis)
+    }
+
     pub fn concat(&mut self, parts: &[Id], axis: usize) -> Result<Id> {
         let first = self.spec(parts[0]);
         let mut dims = self.dims(parts[0]);

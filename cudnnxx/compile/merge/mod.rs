@@ -36,6 +36,15 @@ impl Held {
     fn is_at(&self, access: &Access, spec: &TensorSpec) -> bool {
         self.access.bytes == access.bytes && self.spec == *spec
     }
+
+    /// Itself as a view of the tensor with this access and spec, if it is one.
+    fn within(&self, access: &Access, spec: &TensorSpec) -> Option<View> {
+        View::of(spec, self.access.bytes.start.checked_sub(access.bytes.start)?, &self.spec)
+    }
+
+    fn is_covered_by(&self, access: &Access, spec: &TensorSpec) -> bool {
+        self.is_at(access, spec) || self.within(access, spec).is_some()
+    }
 }
 
 /// Where a call's input comes from.
@@ -57,12 +66,12 @@ impl Merged {
             let spec = call.spec(id);
             // Only a temporary's earlier contents may be left out: ten equal calls are ten launches.
             let is_replaceable = |held: &Held| {
-                held.is_at(access, spec) && (!held.access.writes || access.temporary.is_some())
+                held.is_covered_by(access, spec)
+                    && (!held.access.writes || access.temporary.is_some())
             };
-            match access.writes {
-                true => self.overlapping(access).all(is_replaceable),
-                false => self.source(access, spec).is_some(),
-            }
+            let reads = !access.writes || call.values[id].updates.is_some();
+            (!reads || self.source(access, spec).is_some())
+                && (!access.writes || self.overlapping(access).all(is_replaceable))
         };
         self.graph.values.len() < MOST_VALUES && call.ports.iter().zip(ports).all(accepts)
     }
@@ -107,7 +116,7 @@ impl Merged {
                 let spec = *call.spec(id);
                 self.graph.values[new[id]].name = call.values[id].name.clone();
                 let held = self.held.entry(access.temporary).or_default();
-                held.retain(|held| !(held.access.writes && held.is_at(access, &spec)));
+                held.retain(|held| !(held.access.writes && held.is_covered_by(access, &spec)));
                 held.push(Held { access: access.clone(), spec, value: new[id] });
                 self.results.push(new[id]);
             }
@@ -117,28 +126,51 @@ impl Merged {
 
     /// The graph, and the memory of each of its ports. None if nothing that it writes can be seen:
     /// all of that is in temporaries that are not `live`.
-    pub fn finish(self, live: &HashSet<Serial>) -> Option<(Graph, Vec<Access>)> {
+    pub fn finish(self, live: &HashSet<Serial>) -> Result<Option<(Graph, Vec<Access>)>> {
         let Self { mut graph, held, results } = self;
+        let mut held: Vec<_> = held.into_iter().collect();
+        held.sort_unstable_by_key(|(temporary, _)| *temporary);
+        let calls = std::mem::take(&mut graph.nodes);
+        let mut replaced = HashMap::new();
         let mut ports = Vec::new();
-        for (temporary, held) in &held {
+        for (temporary, held) in held {
             let is_seen = temporary.is_none_or(|serial| live.contains(&serial));
             let (outputs, mut inputs): (Vec<_>, Vec<_>) =
-                held.iter().partition(|held| held.access.writes);
+                held.into_iter().partition(|held| held.access.writes);
             for output in outputs.into_iter().filter(|_| is_seen) {
-                let updated =
-                    inputs.iter().position(|input| input.is_at(&output.access, &output.spec));
-                let value = &mut graph.values[output.value];
-                value.storage = Storage::Output;
-                value.updates = updated.map(|at| inputs.swap_remove(at).value);
+                // What was read of its memory becomes views of the one input that it updates.
+                let mut updated = None;
+                for input in
+                    inputs.extract_if(.., |input| input.is_covered_by(&output.access, &output.spec))
+                {
+                    let name = graph.name(input.value);
+                    let whole = *updated.get_or_insert_with(|| {
+                        graph.push_value(&name, output.spec, Storage::Input).index
+                    });
+                    let view = input
+                        .within(&output.access, &output.spec)
+                        .filter(|_| input.spec != output.spec);
+                    replaced.insert(
+                        input.value,
+                        view.map_or(Ok(whole), |view| view.build(&mut graph, whole))?,
+                    );
+                    graph.values[input.value].storage = Storage::Virtual;
+                }
+                graph.values[output.value].storage = Storage::Output;
+                graph.values[output.value].updates = updated;
                 ports.push(output);
             }
             ports.extend(inputs);
         }
-        ports.iter().find(|port| port.access.writes)?;
+        for mut node in calls {
+            node.inputs.iter_mut().for_each(|(_, id)| *id = *replaced.get(id).unwrap_or(id));
+            graph.nodes.push(node);
+        }
         ports.sort_unstable_by_key(|port| port.value);
         graph.ports = ports.iter().map(|port| port.value).collect();
         results::loosen(&mut graph, &results);
-        Some((graph, ports.iter().map(|port| port.access.clone()).collect()))
+        let writes = ports.iter().any(|port| port.access.writes);
+        Ok(writes.then(|| (graph, ports.into_iter().map(|port| port.access).collect())))
     }
 
     fn overlapping(&self, access: &Access) -> impl Iterator<Item = &Held> {
@@ -155,8 +187,7 @@ impl Merged {
             return Some(Source::Value(same.value));
         }
         let bytes = access.bytes.start.checked_sub(first.access.bytes.start)?;
-        View::of(&first.spec, bytes as usize, spec)
-            .map(|view| Source::View(first.value, view.into()))
+        View::of(&first.spec, bytes, spec).map(|view| Source::View(first.value, view.into()))
     }
 
     /// The value for a call's `input`. `new` has those for the call's earlier values.

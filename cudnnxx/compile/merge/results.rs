@@ -72,7 +72,9 @@ fn join_epilogues(graph: &mut Graph, uses: &Uses, casts: &[usize]) {
             (factors[source] == data_type && ends[id] == data_type).then_some((source, position))
         };
         // Of two products the later takes the sum, and the earlier is stored.
-        if let Some((source, position)) = node.inputs.iter().enumerate().filter_map(uncast).max() {
+        let has_product = node.inputs.iter().any(|&(_, id)| factors[id].is_some());
+        let later = node.inputs.iter().enumerate().filter_map(uncast).max();
+        if let Some((source, position)) = later.filter(|_| !has_product) {
             graph.nodes[at].inputs[position].1 = source;
         }
         let node = &graph.nodes[at];

@@ -18,11 +18,11 @@ pub(super) struct View {
 
 impl View {
     /// `part`, which starts so many `bytes` into `whole`, if it is such a box.
-    pub fn of(whole: &TensorSpec, bytes: usize, part: &TensorSpec) -> Option<Self> {
+    pub fn of(whole: &TensorSpec, bytes: u64, part: &TensorSpec) -> Option<Self> {
         let layout = &part.layout;
-        let offset = bytes / part.data_type.size();
+        let offset = bytes as usize / part.data_type.size();
         let total = whole.layout.len();
-        if whole.data_type != part.data_type || !whole.layout.is_dense() {
+        if whole.data_type != part.data_type || !whole.layout.is_dense() || layout.is_empty() {
             return None;
         }
         let mut axes = layout.outer_to_inner();

@@ -44,7 +44,10 @@ impl Blocks {
         if !suits {
             return None;
         }
-        let block = stride[1] * channels;
+        // With a channel of zeros more, the copy may move whole units.
+        let filled =
+            (channels..=MOST_CHANNELS).find(|filled| (filled * stride[1]).is_multiple_of(UNIT));
+        let block = stride[1] * filled.unwrap_or(channels);
         let least = (lead(padding[1], stride[1]) + width).div_ceil(stride[1]);
         let blocks = (least..).find(|blocks| (blocks * block * stride[0]).is_multiple_of(UNIT))?;
         let reach = [height.div_ceil(stride[0]), blocks];
@@ -69,7 +72,11 @@ impl Blocks {
         let given = b.dims(x);
         let blocks = given[3].div_ceil(stride[1]);
         let x = b.padded(x, 3, 0, blocks * stride[1])?;
-        let x = b.permute(x, &[0, 2, 3, 1])?;
+        let mut x = b.permute(x, &[0, 2, 3, 1])?;
+        if dims[5] > given[1] * stride[1] {
+            x = b.extended(x, 3, dims[5] / stride[1])?;
+            b.graph.values[x].spec.layout = Layout::packed(b.dims(x))?;
+        }
         let x = b.reshape(x, &[given[0], given[2], blocks, 1, 1, dims[5]])?;
         let row = b.coordinate(&dims, -(padding[0] as i64), &[(1, stride[0] as i64), (3, 1)])?;
         let block =
@@ -84,10 +91,11 @@ impl Blocks {
         let Self { stride, padding, reach, dims } = *self;
         let given = b.dims(w);
         let w = b.permute(w, &[0, 2, 3, 1])?;
-        let space = [given[0], reach[0] * stride[0], reach[1] * stride[1], given[1]];
+        let space = [given[0], reach[0] * stride[0], reach[1] * stride[1], dims[5] / stride[1]];
         let row = b.coordinate(&space, 0, &[(1, 1)])?;
         let column = b.coordinate(&space, -(lead(padding[1], stride[1]) as i64), &[(2, 1)])?;
-        let copy = b.gather(w, &[(1, row), (2, column)])?;
+        let channel = b.coordinate(&space, 0, &[(3, 1)])?;
+        let copy = b.gather(w, &[(1, row), (2, column), (3, channel)])?;
         b.graph.values[copy].spec.layout = Layout::packed(space)?;
         let taps = b.reshape(copy, &[given[0], reach[0], 1, dims[3..].iter().product()])?;
         b.permute(taps, &[0, 3, 1, 2])

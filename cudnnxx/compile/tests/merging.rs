@@ -204,7 +204,7 @@ impl Program {
     /// Runs the merged calls, and compares the lasting buffers and those that are `live`.
     fn flush(&mut self, profile: &DeviceProfile, live: std::ops::Range<usize>) -> Result<()> {
         let serials = self.serials[live.clone()].iter().flatten().copied().collect();
-        let Some((graph, accesses)) = std::mem::take(&mut self.merged).finish(&serials) else {
+        let Some((graph, accesses)) = std::mem::take(&mut self.merged).finish(&serials)? else {
             return Ok(());
         };
         assert!(is_apart(&graph, &accesses), "{accesses:?}\n{graph}");
@@ -243,11 +243,10 @@ fn merged_calls_give_what_they_give_one_by_one() -> Result<()> {
     Ok(())
 }
 
+type Layer<'a> = &'a dyn Fn(&mut Graph, Value) -> Result<Value>;
+
 /// The steps of calls that each read the one before, where only the last result is seen.
-fn steps_of_chain(
-    first: TensorSpec,
-    calls: &[&dyn Fn(&mut Graph, Value) -> Result<Value>],
-) -> Result<Vec<Vec<String>>> {
+fn steps_of_chain(first: TensorSpec, calls: &[Layer<'_>]) -> Result<Vec<Vec<String>>> {
     let mut merged = Merged::default();
     let mut spec = first;
     for (position, call) in (0..).zip(calls) {
@@ -271,7 +270,7 @@ fn steps_of_chain(
         };
         merged.append(&g, &g.ports.iter().enumerate().map(access).collect::<Vec<_>>(), &[])?;
     }
-    let (graph, _) = merged.finish(&[calls.len() as u64].into()).unwrap();
+    let (graph, _) = merged.finish(&[calls.len() as u64].into())?.unwrap();
     let schedule = DeviceProfile::h100()?.schedule_for(&graph, &Options::new(), Purpose::Replay)?;
     Ok(schedule.steps().iter().map(|step| step.operations()).collect())
 }

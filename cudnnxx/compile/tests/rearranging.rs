@@ -4,10 +4,12 @@ use googletest::prelude::{expect_eq, expect_true, gtest};
 
 use super::{expect_right, for_each_case, seeds, simulate};
 use crate::DataType::{Bf16, F16};
+use crate::backend::generated::Machine;
 use crate::backend::parallel;
-use crate::check::hostile::Case;
+use crate::check::{self, hostile::Case};
+use crate::compile::{Purpose, Target, compile};
 use crate::plan::{DeviceProfile, Executor, Schedule};
-use crate::{Convolution, Format, Graph, Layout, Options, Result, TensorSpec};
+use crate::{Convolution, Cudnn, Format, Graph, Layout, Options, Result, TensorSpec};
 
 fn small_gpu() -> DeviceProfile {
     let mut profile = DeviceProfile::h100().unwrap();
@@ -69,6 +71,23 @@ fn odd_products_and_first_layers_keep_their_meaning() {
         simulate(&profile, &mut case).map_err(|error| format!("graph {seed}: {error}"))
     };
     expect_right(parallel::map(&seeds(0..60), run, drop));
+}
+
+#[gtest]
+#[ignore = "needs a GPU"]
+fn odd_products_and_first_layers_are_right() -> Result<()> {
+    let dnn = &Cudnn::new(0)?;
+    let run = |seed: u64| -> Result<_> {
+        let mut case = [odd_linear, first_layer][seed as usize % 2](seed)?;
+        let prepare = |regions: &[_]| dnn.backends().prepare_all(regions, dnn.options());
+        let machine = Machine { processors: 1, ..Machine::of(dnn.device()) };
+        let target =
+            Target { options: dnn.options(), machine, purpose: Purpose::Call, prepare: &prepare };
+        let schedule = compile(&case.graph, &target)?;
+        check::run::run(dnn, &mut case, &schedule)
+    };
+    expect_right(seeds(0..24).into_iter().map(run).collect::<Result<_>>()?);
+    Ok(())
 }
 
 #[gtest]

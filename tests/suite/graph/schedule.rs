@@ -180,7 +180,7 @@ fn a_plan_and_a_replay_time_their_steps() -> Result<()> {
     for _ in 0..2 {
         let times = replay.time()?;
         expect_true!(
-            matches!(times[..], [("plan", a), ("unary", b)] if !a.is_zero() && !b.is_zero()),
+            matches!(times[..], [("plan", a), ("pointwise", b)] if !a.is_zero() && !b.is_zero()),
             "{times:?}"
         );
     }
