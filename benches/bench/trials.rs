@@ -65,17 +65,8 @@ fn branches(dnn: &Cudnn) -> Result<()> {
 }
 
 fn stem(dnn: &Cudnn) -> Result<()> {
-    let (three, mut four) =
-        (Fused::new(dnn, layers()[0], BATCH)?, Fused::new(dnn, [4, 64, 224, 7, 2, 1], BATCH)?);
     note("narrow-sums", "without", time_layer(&dnn.with_options(Options::new()), layers()[0])?);
     note("narrow-sums", "with", time_layer(dnn, layers()[0])?);
-    note("four-channels", "without", time_layer(dnn, layers()[0])?);
-    note("four-channels", "given", time_replayed(dnn, || four.launch(dnn))?);
-    let copying = || {
-        dnn.copy(&three.inputs[0], &mut four.inputs[0].view_mut().narrow(1, 0..3)?)
-            .and(four.launch(dnn))
-    };
-    note("four-channels", "with", time_replayed(dnn, copying)?);
     Ok(())
 }
 

@@ -48,9 +48,15 @@ pub(super) fn call<'n>(
     for (id, member) in
         members.iter().enumerate().filter(|(_, member)| member.storage == Storage::Output)
     {
-        let updated = outer.values[member.outer].updates;
-        graph.values[id].updates =
-            updated.and_then(|updated| members.iter().position(|other| other.outer == updated));
+        // The two may be views of the output and of the input that it updates.
+        let whole = outer.values[home(outer, member.outer)].updates;
+        let is_updated = |other: &Member| match outer.values[member.outer].updates {
+            Some(updated) if outer.values[updated].storage != Storage::Input => {
+                other.outer == updated
+            }
+            _ => other.storage == Storage::Input && whole == Some(home(outer, other.outer)),
+        };
+        graph.values[id].updates = members.iter().position(is_updated);
     }
     for node in nodes {
         let mut node = node.clone();
@@ -63,4 +69,12 @@ pub(super) fn call<'n>(
     }
     inputs.extend(scalars);
     Node { op: Op::Call(Arc::new(Region { graph, widened })), inputs, outputs }
+}
+
+/// The value whose memory `id` is in.
+fn home(graph: &Graph, mut id: Id) -> Id {
+    while let Storage::Within { of, .. } = graph.values[id].storage {
+        id = of;
+    }
+    id
 }

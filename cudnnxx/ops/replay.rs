@@ -24,9 +24,8 @@ impl Cudnn {
     /// are dropped; those made from host data are constants. Copies from or to the host, events and
     /// other streams are errors inside `body`: refill the inputs between replays instead.
     ///
-    /// The calls so far are compiled when other work needs their memory: a plan, a descriptor call, a
-    /// copy or a kernel of your own. So they are when a call reads what several wrote, or writes a
-    /// buffer from outside a second time. Nothing fuses across that point.
+    /// Nothing fuses across other work that needs their memory, such as a plan or a kernel of your
+    /// own; nor across a call that reads what several wrote, or writes an outer buffer again.
     ///
     /// Your own kernels join through [`own_work`](crate::Handle::own_work). Anything else that is
     /// queued on the stream meanwhile does not run, and makes the recording fail.

@@ -9,7 +9,7 @@ use views::View;
 
 use crate::cuda::access::{Access, Serial};
 use crate::data::element::HostScalar;
-use crate::graph::{Id, Indices, MAX_VALUES, Storage, ValueInfo};
+use crate::graph::{Id, Indices, MAX_VALUES, Op, Storage, ValueInfo};
 use crate::{Graph, Result, TensorSpec};
 
 /// A merged graph takes no more calls once it has so many values.
@@ -23,6 +23,8 @@ pub(crate) struct Merged {
     held: HashMap<Option<Serial>, Vec<Held>>,
     /// What each call gave to each of its outputs.
     results: Vec<Id>,
+    /// Those of them that are a cache with new rows.
+    scattered: HashSet<Id>,
 }
 
 /// A tensor in memory, and its value: an input if it is only read, and otherwise the last that was written.
@@ -54,6 +56,10 @@ enum Source {
     View(Id, Box<View>),
 }
 
+fn writes_rows(call: &Graph) -> bool {
+    call.nodes.iter().any(|node| matches!(node.op, Op::WriteRows(_)))
+}
+
 impl Merged {
     /// Whether other work with this access must follow the calls.
     pub fn conflicts_with(&self, access: &Access) -> bool {
@@ -64,12 +70,15 @@ impl Merged {
     pub fn accepts(&self, call: &Graph, ports: &[Access]) -> bool {
         let accepts = |(&id, access): (&Id, &Access)| {
             let spec = call.spec(id);
-            // Only a temporary's earlier contents may be left out: ten equal calls are ten launches.
+            let updates = call.values[id].updates.is_some();
+            // A write is left out only in a temporary: ten equal calls are ten launches.
+            // Rows are written in place, which an intermediate cannot be.
             let is_replaceable = |held: &Held| {
-                held.is_covered_by(access, spec)
-                    && (!held.access.writes || access.temporary.is_some())
+                let is_plain = || !self.scattered.contains(&held.value) && !writes_rows(call);
+                let may_vanish = || is_plain() && (access.temporary.is_some() || updates);
+                held.is_covered_by(access, spec) && (!held.access.writes || may_vanish())
             };
-            let reads = !access.writes || call.values[id].updates.is_some();
+            let reads = !access.writes || updates;
             (!reads || self.source(access, spec).is_some())
                 && (!access.writes || self.overlapping(access).all(is_replaceable))
         };
@@ -119,6 +128,7 @@ impl Merged {
                 held.retain(|held| !(held.access.writes && held.is_covered_by(access, &spec)));
                 held.push(Held { access: access.clone(), spec, value: new[id] });
                 self.results.push(new[id]);
+                self.scattered.extend(writes_rows(call).then_some(new[id]));
             }
         }
         Ok(from_memory)
@@ -127,7 +137,7 @@ impl Merged {
     /// The graph, and the memory of each of its ports. None if nothing that it writes can be seen:
     /// all of that is in temporaries that are not `live`.
     pub fn finish(self, live: &HashSet<Serial>) -> Result<Option<(Graph, Vec<Access>)>> {
-        let Self { mut graph, held, results } = self;
+        let Self { mut graph, held, results, .. } = self;
         let mut held: Vec<_> = held.into_iter().collect();
         held.sort_unstable_by_key(|(temporary, _)| *temporary);
         let calls = std::mem::take(&mut graph.nodes);
