@@ -19,7 +19,7 @@ use serde_json::json;
 use crate::measure::{TUNING, report, time};
 use net::{Model, Results, State};
 
-const MODELS: [(&str, Model); 12] = [
+pub const MODELS: [(&str, Model); 12] = [
     ("resnet50/b1", |net| classifiers::resnet50(net, 1)),
     ("resnet50/b128", |net| classifiers::resnet50(net, 128)),
     ("convnext/b1", |net| classifiers::convnext(net, 1)),
@@ -40,7 +40,7 @@ fn find(name: &str) -> Result<Model> {
 }
 
 /// Records a model from fresh weights, and replays it once.
-fn record(dnn: &Cudnn, state: &State, model: Model) -> Result<(Replay, Results)> {
+pub fn record(dnn: &Cudnn, state: &State, model: Model) -> Result<(Replay, Results)> {
     let mut results = Results::default();
     let replay = dnn.record(|dnn| state.run(dnn, model).map(|given| results = given))?;
     replay.replay()?;

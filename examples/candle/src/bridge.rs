@@ -9,7 +9,7 @@ use candle_core::{
     CpuStorage, CudaDevice, CudaStorage, CustomOp3, Error, Result, Shape, Storage, Tensor,
     WithDType, bail,
 };
-use cudnnxx::{Cudnn, Float, Layout};
+use cudnnxx::{Cudnn, Element, Float, Layout};
 
 /// An element type of both crates.
 pub trait Number: Float + CudaDType + DeviceRepr + WithDType {}
@@ -39,7 +39,7 @@ pub fn layout(tensor: &Tensor) -> Result<Layout> {
 }
 
 /// A view of what `Tensor::storage_and_layout` gave, whatever its offset and strides.
-pub fn view<'s, T: Number>(
+pub fn view<'s, T: Element + CudaDType + DeviceRepr>(
     storage: &'s Storage,
     tensor: &Tensor,
 ) -> Result<cudnnxx::Tensor<T, &'s CudaSlice<T>>> {

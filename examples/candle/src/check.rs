@@ -2,10 +2,10 @@
 
 use anyhow::ensure;
 use candle_core::{D, DType, Device, Result, Tensor, Var};
-use cudnnxx::params::Diagonal;
+use cudnnxx::params::{Diagonal, Interpolation, Padding, PaddingMode, Resize, Rotary, Softmax};
 use cudnnxx::{Attention, Convolution, Norm, Pooling, f16};
 
-use crate::ops;
+use crate::{layers, ops};
 
 type Function<'f> = &'f dyn Fn(&[Tensor]) -> Result<Tensor>;
 
@@ -97,6 +97,52 @@ fn causal_attention(t: &[Tensor]) -> Result<Tensor> {
     candle_nn::ops::softmax(&masked, 3)?.matmul(&t[2].contiguous()?)
 }
 
+fn other_layers(gpu: &Device) -> anyhow::Result<()> {
+    let check = |name, dims: &[usize], ours: Function<'_>, theirs: Function<'_>| {
+        compare(gpu, name, DType::F32, &[dims], ours, theirs)
+    };
+    let image = &[2, 4, 6, 6];
+    let indices = |like: &Tensor| Tensor::new(&[3u32, 0, 3, 1], like.device());
+    let table = |like: &Tensor| Tensor::arange(0f32, 18.0, like.device())?.reshape((6, 3));
+    check(
+        "nearest upsampling",
+        image,
+        &|t| layers::resize::<f32>(Resize::to(Interpolation::Nearest, [12, 12]), &t[0]),
+        &|t| t[0].contiguous()?.upsample_nearest2d(12, 12),
+    )?;
+    check(
+        "padding",
+        image,
+        &|t| layers::pad::<f32>(Padding::new(PaddingMode::Edge, [[1, 0], [2, 3]]), &t[0]),
+        &|t| t[0].pad_with_same(2, 1, 0)?.pad_with_same(3, 2, 3),
+    )?;
+    check("softmax", image, &|t| layers::softmax::<f32>(Softmax::over(1), &t[0]), &|t| {
+        candle_nn::ops::softmax(&t[0], 1)
+    })?;
+    check("lookup", &[5, 7], &|t| layers::gather::<f32>(&t[0], 0, &indices(&t[0])?), &|t| {
+        t[0].contiguous()?.index_select(&indices(&t[0])?, 0)
+    })?;
+    check(
+        "rotary embedding",
+        image,
+        &|t| {
+            layers::rotate::<f32>(
+                Rotary::Halves,
+                &t[0],
+                &table(&t[0])?.cos()?,
+                &table(&t[0])?.sin()?,
+            )
+        },
+        &|t| candle_nn::rotary_emb::rope_slow(&t[0], &table(&t[0])?.cos()?, &table(&t[0])?.sin()?),
+    )?;
+    check(
+        "cross-entropy",
+        &[4, 9],
+        &|t| layers::cross_entropy::<f32>(&t[0], &indices(&t[0])?)?.reshape(1),
+        &|t| candle_nn::loss::cross_entropy(&t[0], &indices(&t[0])?)?.reshape(1),
+    )
+}
+
 pub fn all(gpu: &Device) -> anyhow::Result<()> {
     let check = |name, dims: &[&[usize]], ours: Function<'_>, theirs: Function<'_>| {
         compare(gpu, name, DType::F32, dims, ours, theirs)
@@ -152,6 +198,18 @@ pub fn all(gpu: &Device) -> anyhow::Result<()> {
         &|t| ops::norm::<f32>(Norm::rms(1), &t[0], &t[1], None),
         &|t| norm(t, &[3]),
     )?;
+    check(
+        "group norm",
+        &[image, channel, channel],
+        &|t| ops::norm::<f32>(Norm::group(2), &t[0], &t[1], Some(&t[2])),
+        &|t| {
+            let groups = t[0].reshape((2, 2, 72))?;
+            let one = Tensor::ones(1, DType::F32, &Device::Cpu)?;
+            let normal = norm(&[groups, one.clone(), one.zeros_like()?], &[2])?;
+            normal.reshape(image)?.broadcast_mul(&t[1])?.broadcast_add(&t[2])
+        },
+    )?;
+    other_layers(gpu)?;
     let ours = |t: &[Tensor]| {
         ops::attention::<f16>(Attention::new().causal(Diagonal::TopLeft), [&t[0], &t[1], &t[2]])
     };

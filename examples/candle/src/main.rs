@@ -2,6 +2,7 @@
 
 mod bridge;
 mod check;
+mod layers;
 mod ops;
 mod race;
 

@@ -1,13 +1,14 @@
-//! Times stock candle and the same work through cudnnxx. Both take and give NCHW `f16`.
+//! Times stock candle and the same work through cudnnxx. Both take and give row-major tensors.
 
 use std::time::Instant;
 
 use anyhow::ensure;
 use candle_core::{DType, Device, Result, Tensor, Var};
+use cudnnxx::params::{Interpolation, Resize};
 use cudnnxx::{Activation, Convolution, Format, Pooling, f16};
 
 use crate::check::error;
-use crate::ops;
+use crate::{layers, ops};
 
 fn race(case: &str, gpu: &Device, run: &dyn Fn(bool) -> Result<Tensor>) -> anyhow::Result<()> {
     let difference = error(&run(true)?, &run(false)?)?;
@@ -155,6 +156,20 @@ pub fn all(gpu: &Device) -> anyhow::Result<()> {
         let y =
             if ours { ops::conv::<f16>(padded, false, &x, &w) } else { x.conv2d(&w, 1, 1, 1, 1) }?;
         y.backward()?.remove(&x).ok_or_else(|| candle_core::Error::msg("x has no gradient"))
+    })?;
+    race("upsampling", gpu, &|ours| match ours {
+        true => layers::resize::<f16>(Resize::to(Interpolation::Nearest, [56, 56]), &x),
+        false => x.upsample_nearest2d(56, 56),
+    })?;
+    let logits = Var::from_tensor(&random(gpu, &[2048, 50_257], 4.0)?.to_dtype(DType::F32)?)?;
+    let classes = Tensor::arange(0u32, 2048, gpu)?;
+    race("cross-entropy", gpu, &|ours| {
+        let loss = match ours {
+            true => layers::cross_entropy::<f32>(&logits, &classes),
+            false => candle_nn::loss::cross_entropy(&logits, &classes),
+        }?;
+        let gradient = loss.backward()?.remove(&logits);
+        gradient.ok_or_else(|| candle_core::Error::msg("the logits have no gradient"))
     })?;
     resnet50(gpu)
 }
