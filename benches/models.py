@@ -66,7 +66,9 @@ def eager(name: str) -> None:
     result = checksums(step())
     torch.cuda.reset_peak_memory_stats()
     taken = micros(step)
-    report(f"models/{name}", "pytorch", taken, checksum=result, bytes=torch.cuda.max_memory_allocated())
+    report(
+        f"models/{name}", "pytorch", taken, checksum=result, bytes=torch.cuda.max_memory_allocated()
+    )
 
 
 def compiled(name: str) -> None:

@@ -136,3 +136,35 @@ fn views_state_and_other_launches_keep_their_order() -> Result<()> {
     expect_eq!(escaped.unwrap().to_host()?, [-44.0, -11.0, -55.0, -22.0, -66.0, -33.0]);
     Ok(())
 }
+
+/// A stored plan is found by the same key.
+#[gtest]
+#[ignore = "needs a GPU"]
+fn a_recorded_call_has_the_plan_that_it_has_alone() -> Result<()> {
+    let dnn = &gpu();
+    let zeros = |layout: Result<Layout>| Tensor::<f16>::zeros(dnn, layout?);
+    let x = zeros(Layout::nhwc([2, 32, 8, 8]))?;
+    let w = zeros(Layout::nhwc([32, 32, 1, 1]))?;
+    let bias = zeros(Layout::packed([32]))?;
+    let q = zeros(Layout::packed([2, 2, 64, 32]))?;
+    let scores = zeros(Layout::packed([1, 2, 64, 64]))?;
+    let lengths = indices::Lengths::new(dnn, params::LengthsSpec::padded(2, 64), &[64, 20])?;
+    let mut y = x.uninit_like(dnn)?;
+    let mut statistics = Tensor::uninit(dnn, Layout::packed([2, 2, 64, 1])?)?;
+    let [mut o, mut dq, mut dk, mut dv] = [0; 4].map(|_| q.uninit_like(dnn).unwrap());
+    let mut layers = |dnn: &Cudnn| {
+        let epilogue = Epilogue::new().bias(&bias).residual(&x).activation(Activation::Relu);
+        dnn.conv_fused(&Convolution::new(), &x, &w, &epilogue, &mut y)?;
+        let inputs =
+            ops::AttentionInputs::new(&q, &q, &q).bias(&scores).lengths(&lengths, &lengths);
+        dnn.attention(&Attention::new(), &inputs, &mut o, Some(&mut statistics))?;
+        let gradients =
+            ops::AttentionGradients { dq: &mut dq, dk: &mut dk, dv: &mut dv, dbias: None };
+        dnn.attention_backward(&Attention::new(), &inputs, (&o, &statistics), &q, gradients)
+    };
+    layers(dnn)?;
+    expect_eq!(dnn.plan_statistics().planned, 3);
+    dnn.record(layers)?;
+    expect_eq!(dnn.plan_statistics().planned, 3);
+    Ok(())
+}

@@ -76,6 +76,8 @@ fn nan_survives_a_fused_relu() {
 fn thousands_of_groups_are_one_plan() -> Result<()> {
     let p = Placer::plain(&gpu());
     forward::<f16>(&p, &Case::new(&[1, 2048, 19], &[2048, 1, 3], 1, 1, 1), None)?;
+    expect_eq!(p.plan_statistics().planned, 0, "a depthwise convolution is generated");
+    forward::<f16>(&p, &Case::new(&[1, 4096, 19], &[4096, 2, 3], 1, 1, 1), None)?;
     expect_eq!(p.plan_statistics().planned, 1);
     expect_that!(p.workspace_size(), le(1 << 20));
     Ok(())
