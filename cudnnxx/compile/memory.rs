@@ -15,7 +15,7 @@ const SPARE: usize = 64 << 20;
 /// How many idle buffers of each size, larger and smaller, a step considers.
 const CANDIDATES: usize = 8;
 /// A buffer so many times too large is left for others: a small value that lives long would tie it up.
-const MOST_WASTE: usize = 16;
+const MOST_WASTE: usize = 4;
 
 /// Memory that holds one intermediate at a time, or one port.
 #[derive(Clone, Default)]
