@@ -2,6 +2,7 @@ use cudnnxx::params::{BinaryOp, UnaryOp};
 use cudnnxx::*;
 use googletest::prelude::{expect_eq, gtest};
 
+use crate::reference::convolution::Case;
 use crate::reference::convolution_cases::cases;
 use crate::support::*;
 
@@ -23,6 +24,7 @@ fn a_replay_sees_new_inputs_and_outlives_what_it_recorded() -> Result<()> {
     let steps = step.schedules().flat_map(|schedule| schedule.steps());
     let convolutions = steps.filter(|step| step.executor() == plan::Executor::Cudnn).count();
     expect_eq!(convolutions, 2, "nothing reads `other`");
+    expect_eq!((step.launches(), step.parallel_launches()), (3, 1));
     expect_eq!(
         y.read()?.data.iter().find(|y| !y.is_nan()),
         None,
@@ -90,13 +92,10 @@ fn separate_calls_become_one_launch() -> Result<()> {
     })?;
     expect_eq!(step.launches(), 1);
     step.replay()?;
-    let element = |at: usize| {
-        let channel = at / 81 % 32;
-        let term =
-            |other: usize| xs.data[at + other * 81 - channel * 81] * ws.data[channel * 32 + other];
-        ((0..32).map(term).sum::<f64>() + biases.data[channel] + xs.data[at]).max(0.0)
-    };
-    let expected = Array { data: (0..xs.data.len()).map(element).collect(), ..xs.clone() };
+    let product = Case::new(&xs.dims, &ws.dims, 0, 1, 1).forward(&xs, &ws);
+    let biases = biases.stretched(&xs.dims);
+    let expected =
+        Array::from_fn(&xs.dims, |at| (product.at(at) + biases.at(at) + xs.at(at)).max(0.0));
     expect_close::<f16>(&y.read()?, &expected, "y");
     Ok(())
 }
