@@ -4,7 +4,7 @@
 
 use super::build::Builder;
 use crate::graph::{Id, Node, Op, Storage};
-use crate::layout::Dims;
+use crate::layout::inverse;
 use crate::{Graph, Result};
 
 /// Through how many views a cast or a copy is moved, which keeps long chains of them linear.
@@ -42,12 +42,7 @@ fn deliver(b: &mut Builder, nodes: &[Node], source: Id, place: Id, depth: usize)
             }
             &Op::Concat(axis) if pays => return join(b, nodes, producer, axis, place, depth - 1),
             Op::Reshape => wanted.layout.reshape(b.dims(before)).ok(),
-            Op::Permute(axes) => {
-                let back: Dims = (0..axes.len())
-                    .filter_map(|axis| axes.iter().position(|&to| to == axis))
-                    .collect();
-                Some(wanted.layout.permute(back)?)
-            }
+            Op::Permute(axes) => Some(wanted.layout.permute(inverse(axes))?),
             _ => None,
         };
         let is_computed = b.uses.producer(before).is_some() && is_private(b, before);

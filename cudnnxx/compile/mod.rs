@@ -34,6 +34,9 @@ use crate::graph::{MAX_VALUES, Op, Region, Storage};
 use crate::schedule::Schedule;
 use crate::{Graph, Result};
 
+/// The 16-bit elements in 16 bytes, which tensor cores and copies move at once.
+const UNIT: usize = 8;
+
 /// Hands each region to its executor.
 pub(crate) type Prepare<'a> = &'a dyn Fn(&[Arc<Region>]) -> Vec<Result<Prepared>>;
 

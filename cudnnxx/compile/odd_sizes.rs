@@ -3,14 +3,13 @@
 
 use std::collections::HashMap;
 
+use super::UNIT;
 use super::build::Builder;
 use super::layouts::DEEPEST;
 use crate::backend::generated::Machine;
 use crate::graph::{Id, Node, Op};
 use crate::{Graph, Result};
 
-/// The elements in 16 bytes.
-const UNIT: usize = 8;
 /// From this length on, a side is filled up to whole cache lines.
 const LONG: usize = 1024;
 

@@ -103,7 +103,7 @@ fn go_together(ops: &[&Op]) -> bool {
 impl Partition<'_> {
     fn place(&mut self, position: usize) {
         let node = &self.graph.nodes[position];
-        if matches!(node.op, Op::Reshape | Op::Permute(_) | Op::Slice { .. } | Op::Join) {
+        if node.op.is_view() || node.op == Op::Join {
             let first = node.inputs.iter().map(|&(_, id)| self.after_store(id)).max().unwrap_or(0);
             self.readable_from[node.result()] = first;
             return self.views.push((first, position));

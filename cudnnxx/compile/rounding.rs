@@ -27,7 +27,7 @@ pub(super) fn run(mut graph: Graph) -> Graph {
         let narrows = node.op.is_product()
             && given.size() == 2
             && fates[node.result()] == Fate::CastTo(given);
-        if narrows || matches!(node.op, Op::Reshape | Op::Permute(_) | Op::Slice { .. }) {
+        if narrows || node.op.is_view() {
             graph.values[node.result()].spec.data_type = given;
         }
     }

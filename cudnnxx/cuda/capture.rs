@@ -75,7 +75,7 @@ impl Borrowed {
 
     /// The capture, if it records `stream`. Work for another stream would not be replayed.
     #[inline]
-    pub fn of(&mut self, stream: &Stream) -> Result<Option<&mut Capture>> {
+    fn of(&mut self, stream: &Stream) -> Result<Option<&mut Capture>> {
         let Some(capture) = self.0.as_deref_mut() else { return Ok(None) };
         let recorded = &capture.recorded;
         ensure!(recorded == stream, "record", "{stream:?} was used while recording {recorded:?}");

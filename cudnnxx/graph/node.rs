@@ -172,6 +172,11 @@ impl Op {
         matches!(self, Self::Pointwise(Pointwise::Cast, _))
     }
 
+    /// Whether it gives elements of its input under other dims.
+    pub fn is_view(&self) -> bool {
+        matches!(self, Self::Reshape | Self::Permute(_) | Self::Slice { .. })
+    }
+
     pub fn is_reduction(&self) -> bool {
         matches!(self, Self::Reduce(_) | Self::Moments)
     }

@@ -437,3 +437,8 @@ impl fmt::Debug for Layout {
         fmt::Display::fmt(self, f)
     }
 }
+
+/// The permutation that undoes `axes`.
+pub(crate) fn inverse(axes: &[usize]) -> Dims {
+    (0..axes.len()).filter_map(|axis| axes.iter().position(|&to| to == axis)).collect()
+}

@@ -198,10 +198,10 @@ impl Net<'_> {
         let scale = self.vector::<T>(len, 1.0)?;
         let bias = self.vector::<T>(len, 0.0)?;
         let affine = Affine::new(&*scale, &*bias);
-        let mut y = Tensor::uninit(self.dnn, x.layout().like(x.layout().dims())?)?;
-        let fusion = NormFusion::new().activation(activation);
-        self.dnn.norm_fused(&norm.epsilon(1e-5), x, affine, fusion, Statistics::none(), &mut y)?;
-        Ok(y)
+        self.make(*x.layout(), |y| {
+            let fusion = NormFusion::new().activation(activation);
+            self.dnn.norm_fused(&norm.epsilon(1e-5), x, affine, fusion, Statistics::none(), y)
+        })
     }
 
     pub fn layer_norm<T: Float>(&self, x: In<'_, T>) -> Result<Tensor<T>> {

@@ -97,7 +97,7 @@ impl Builder {
     pub fn keep(&mut self, node: &Node) -> Result<()> {
         let node = self.resolved(node)?;
         match node.op {
-            Op::Reshape | Op::Permute(_) | Op::Slice { .. } => self.keep_view(node),
+            _ if node.op.is_view() => self.keep_view(node),
             _ => {
                 self.graph.nodes.push(node);
                 Ok(())

@@ -23,8 +23,6 @@ pub(crate) struct Merged {
     held: HashMap<Option<Serial>, Vec<Held>>,
     /// What each call gave to each of its outputs.
     results: Vec<Id>,
-    /// Those of them that are a cache with new rows.
-    scattered: HashSet<Id>,
 }
 
 /// A tensor in memory, and its value: an input if it is only read, and otherwise the last that was written.
@@ -32,6 +30,8 @@ struct Held {
     access: Access,
     spec: TensorSpec,
     value: Id,
+    /// Whether the value is a cache with new rows.
+    has_new_rows: bool,
 }
 
 impl Held {
@@ -46,6 +46,21 @@ impl Held {
 
     fn is_covered_by(&self, access: &Access, spec: &TensorSpec) -> bool {
         self.is_at(access, spec) || self.within(access, spec).is_some()
+    }
+
+    /// Makes its value an output. The `inputs` in its memory become views of one input, which it
+    /// updates. Gives each of their values with the one that now stands for it.
+    fn declare_output(&self, graph: &mut Graph, inputs: Vec<Self>) -> Result<Vec<(Id, Id)>> {
+        graph.values[self.value].storage = Storage::Output;
+        let Some(first) = inputs.first() else { return Ok(Vec::new()) };
+        let whole = graph.push_value(&graph.name(first.value), self.spec, Storage::Input).index;
+        graph.values[self.value].updates = Some(whole);
+        let replace = |input: Self| {
+            graph.values[input.value].storage = Storage::Virtual;
+            let view = input.within(&self.access, &self.spec).filter(|_| input.spec != self.spec);
+            Ok((input.value, view.map_or(Ok(whole), |view| view.build(graph, whole))?))
+        };
+        inputs.into_iter().map(replace).collect()
     }
 }
 
@@ -71,12 +86,12 @@ impl Merged {
         let accepts = |(&id, access): (&Id, &Access)| {
             let spec = call.spec(id);
             let updates = call.values[id].updates.is_some();
-            // A write is left out only in a temporary: ten equal calls are ten launches.
-            // Rows are written in place, which an intermediate cannot be.
+            // A write is left out only in a temporary, or before an update: ten equal calls are ten
+            // launches. Rows are written in place, which an intermediate cannot be.
+            let may_replace = !writes_rows(call) && (access.temporary.is_some() || updates);
             let is_replaceable = |held: &Held| {
-                let is_plain = || !self.scattered.contains(&held.value) && !writes_rows(call);
-                let may_vanish = || is_plain() && (access.temporary.is_some() || updates);
-                held.is_covered_by(access, spec) && (!held.access.writes || may_vanish())
+                let may_vanish = may_replace && !held.has_new_rows;
+                held.is_covered_by(access, spec) && (!held.access.writes || may_vanish)
             };
             let reads = !access.writes || updates;
             (!reads || self.source(access, spec).is_some())
@@ -126,9 +141,9 @@ impl Merged {
                 self.graph.values[new[id]].name = call.values[id].name.clone();
                 let held = self.held.entry(access.temporary).or_default();
                 held.retain(|held| !(held.access.writes && held.is_covered_by(access, &spec)));
-                held.push(Held { access: access.clone(), spec, value: new[id] });
+                let has_new_rows = writes_rows(call);
+                held.push(Held { access: access.clone(), spec, value: new[id], has_new_rows });
                 self.results.push(new[id]);
-                self.scattered.extend(writes_rows(call).then_some(new[id]));
             }
         }
         Ok(from_memory)
@@ -137,7 +152,7 @@ impl Merged {
     /// The graph, and the memory of each of its ports. None if nothing that it writes can be seen:
     /// all of that is in temporaries that are not `live`.
     pub fn finish(self, live: &HashSet<Serial>) -> Result<Option<(Graph, Vec<Access>)>> {
-        let Self { mut graph, held, results, .. } = self;
+        let Self { mut graph, held, results } = self;
         let mut held: Vec<_> = held.into_iter().collect();
         held.sort_unstable_by_key(|(temporary, _)| *temporary);
         let calls = std::mem::take(&mut graph.nodes);
@@ -148,26 +163,9 @@ impl Merged {
             let (outputs, mut inputs): (Vec<_>, Vec<_>) =
                 held.into_iter().partition(|held| held.access.writes);
             for output in outputs.into_iter().filter(|_| is_seen) {
-                // What was read of its memory becomes views of the one input that it updates.
-                let mut updated = None;
-                for input in
-                    inputs.extract_if(.., |input| input.is_covered_by(&output.access, &output.spec))
-                {
-                    let name = graph.name(input.value);
-                    let whole = *updated.get_or_insert_with(|| {
-                        graph.push_value(&name, output.spec, Storage::Input).index
-                    });
-                    let view = input
-                        .within(&output.access, &output.spec)
-                        .filter(|_| input.spec != output.spec);
-                    replaced.insert(
-                        input.value,
-                        view.map_or(Ok(whole), |view| view.build(&mut graph, whole))?,
-                    );
-                    graph.values[input.value].storage = Storage::Virtual;
-                }
-                graph.values[output.value].storage = Storage::Output;
-                graph.values[output.value].updates = updated;
+                let covered = inputs
+                    .extract_if(.., |input| input.is_covered_by(&output.access, &output.spec));
+                replaced.extend(output.declare_output(&mut graph, covered.collect())?);
                 ports.push(output);
             }
             ports.extend(inputs);
@@ -221,7 +219,12 @@ impl Merged {
         let value = self.graph.push_value(&input.name, spec, Storage::Input).index;
         self.graph.values[value].indices = indices;
         let access = Access { writes: false, ..access.clone() };
-        self.held.entry(access.temporary).or_default().push(Held { access, spec, value });
+        self.held.entry(access.temporary).or_default().push(Held {
+            access,
+            spec,
+            value,
+            has_new_rows: false,
+        });
         Ok(value)
     }
 }

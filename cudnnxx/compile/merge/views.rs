@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::graph::{Id, Value};
-use crate::layout::Dims;
+use crate::layout::{Dims, inverse};
 use crate::{Graph, Result, TensorSpec};
 
 /// A tensor within a dense one, as a box in a grid over a run of that one's memory.
@@ -51,12 +51,12 @@ impl View {
         let layout = g.spec(whole).layout;
         let mut x = permuted(g, g.handles[whole], &layout.outer_to_inner())?;
         if self.run.len() < layout.len() {
-            x = reshaped(g, x, &[layout.len()])?;
+            x = g.with_dims(x, &[layout.len()])?;
             x = g.narrow(x, 0, self.run.clone())?;
         }
         let grid: Vec<_> = self.grid.iter().filter(|(size, _)| *size > 1).collect();
         if grid.iter().any(|(size, range)| range.len() < *size) {
-            x = reshaped(g, x, &grid.iter().map(|(size, _)| *size).collect::<Dims>())?;
+            x = g.with_dims(x, &grid.iter().map(|(size, _)| *size).collect::<Dims>())?;
         }
         for (axis, (size, range)) in grid.into_iter().enumerate() {
             if range.len() < *size {
@@ -67,18 +67,13 @@ impl View {
         let dims = self.part.dims();
         let order = self.part.layout.outer_to_inner();
         let side = |axis: &usize| if self.axes.contains(axis) { dims[*axis] } else { 1 };
-        x = reshaped(g, x, &order.iter().map(side).collect::<Dims>())?;
-        let back = (0..dims.len()).filter_map(|axis| order.iter().position(|&to| to == axis));
-        x = permuted(g, x, &back.collect::<Dims>())?;
+        x = g.with_dims(x, &order.iter().map(side).collect::<Dims>())?;
+        x = permuted(g, x, &inverse(&order))?;
         if g.dims(x.index) != dims {
             x = g.broadcast_to(x, dims)?;
         }
         Ok(x.index)
     }
-}
-
-fn reshaped(g: &mut Graph, x: Value, dims: &[usize]) -> Result<Value> {
-    if g.dims(x.index) == dims { Ok(x) } else { g.reshape(x, dims) }
 }
 
 fn permuted(g: &mut Graph, x: Value, axes: &[usize]) -> Result<Value> {

@@ -1,8 +1,8 @@
 //! A strided convolution of an image of few channels, such as a network's first. Tensor cores would
 //! be nearly idle, so a copy turns each window's columns, and the rows of one stride, into channels.
 
-use crate::compile::Target;
 use crate::compile::build::Builder;
+use crate::compile::{Target, UNIT};
 use crate::graph::{Id, Node, Op};
 use crate::params::{ConvolutionMode, Direction};
 use crate::{Convolution, Format, Layout, Result};
@@ -10,8 +10,6 @@ use crate::{Convolution, Format, Layout, Result};
 const MOST_CHANNELS: usize = 4;
 /// The copy and its launches pay from so many pixels of the result for each multiprocessor.
 const LEAST_PIXELS: usize = 1024;
-/// The elements in 16 bytes.
-const UNIT: usize = 8;
 
 /// The columns of the image are taken in blocks of one stride.
 pub(super) struct Blocks {

@@ -209,10 +209,7 @@ impl Selector<'_> {
     fn has_widened_factors(&self, product: &Node) -> bool {
         let is_widened = |&(_, id): &(&str, Id)| {
             let mut source = id;
-            while let Some(node) = self
-                .old_producer(source)
-                .filter(|node| matches!(node.op, Op::Reshape | Op::Permute(_) | Op::Slice { .. }))
-            {
+            while let Some(node) = self.old_producer(source).filter(|node| node.op.is_view()) {
                 source = node.input(0);
             }
             let cast = self.old_producer(source).filter(|node| node.op.is_cast());

@@ -171,13 +171,13 @@ pub fn all(gpu: &Device) -> anyhow::Result<()> {
     check(
         "average pooling",
         &[image],
-        &|t| ops::pool::<f32>(Pooling::average([2, 2]), &t[0]),
+        &|t| layers::pool::<f32>(Pooling::average([2, 2]), &t[0]),
         &|t| packed(&t[0])?.avg_pool2d(2),
     )?;
     check(
         "max pooling",
         &[image],
-        &|t| ops::pool::<f32>(Pooling::max([2, 2]), &t[0].t()?),
+        &|t| layers::pool::<f32>(Pooling::max([2, 2]), &t[0].t()?),
         &|t| t[0].t()?.reshape((2, 4, 3, 2, 3, 2))?.max(5)?.max(3),
     )?;
     for (name, kind, parameter, axes) in [

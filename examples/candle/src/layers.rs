@@ -1,6 +1,7 @@
-//! Operations of one candle tensor that has a gradient: resizing, padding, lookups and losses.
+//! Operations of one candle tensor that has a gradient: pooling, resizing, padding, lookups and losses.
 
 use candle_core::{Result, Tensor};
+use cudnnxx::Pooling;
 use cudnnxx::ops::{Angles, Targets};
 use cudnnxx::params::{CrossEntropy, Padding, Resize, Rotary, Softmax, gather_output_layout};
 
@@ -20,6 +21,20 @@ fn track<T: Number, U: Number>(
             Ok([Some(dx.finish()?), None, None])
         }),
     )
+}
+
+pub fn pool<T: Number>(pooling: Pooling, x: &Tensor) -> Result<Tensor> {
+    let mut y = Output::<T>::new(x, pooling.output_layout(&layout(x)?).wrap()?)?;
+    {
+        let dnn = dnn(x)?;
+        views!(T: x);
+        dnn.pool(&pooling, &x, &mut y.tensor).wrap()?;
+    }
+    track::<T, T>(x, y, move |[x, y, dy], dx| {
+        let dnn = dnn(x)?;
+        views!(T: x, y, dy);
+        dnn.pool_backward(&pooling, &x, &y, &dy, &mut dx.tensor).wrap()
+    })
 }
 
 /// For `upsample_nearest2d`, `upsample_bilinear2d` and the other `interpolate` calls.

@@ -2,7 +2,7 @@
 
 use candle_core::{Result, Tensor};
 use cudnnxx::ops::{Affine, AttentionGradients, AttentionInputs, NormGradients, Saved, Statistics};
-use cudnnxx::{Activation, Attention, Convolution, Epilogue, Format, Layout, Norm, Pooling};
+use cudnnxx::{Activation, Attention, Convolution, Epilogue, Format, Layout, Norm};
 
 use crate::bridge::{Number, Output, Wrap, dnn, layout, views};
 
@@ -64,24 +64,6 @@ pub fn conv_fused<T: Number>(
     )
     .wrap()?;
     y.finish()
-}
-
-pub fn pool<T: Number>(pooling: Pooling, x: &Tensor) -> Result<Tensor> {
-    let (handle, mut y) =
-        (dnn(x)?, Output::<T>::new(x, pooling.output_layout(&layout(x)?).wrap()?)?);
-    {
-        views!(T: x);
-        handle.pool(&pooling, &x, &mut y.tensor).wrap()?;
-    }
-    y.track(
-        [x; 3],
-        Box::new(move |[x, ..], y, dy| {
-            let (dnn, mut dx) = (dnn(x)?, Output::<T>::like(x)?);
-            views!(T: x, y, dy);
-            dnn.pool_backward(&pooling, &x, &y, &dy, &mut dx.tensor).wrap()?;
-            Ok([Some(dx.finish()?), None, None])
-        }),
-    )
 }
 
 /// Any norm, by the statistics of `x`. Give a bias to every norm but RMS norm.

@@ -110,7 +110,7 @@ fn resnet50(gpu: &Device) -> anyhow::Result<()> {
             if ours { ops::convert::<f16>(&images, Format::ChannelsLast)? } else { images.clone() };
         let x = stem.forward(ours, &x, None, Activation::Relu)?;
         let mut x = match ours {
-            true => ops::pool::<f16>(Pooling::max([3, 3]).stride([2, 2]).padding([1, 1]), &x)?,
+            true => layers::pool::<f16>(Pooling::max([3, 3]).stride([2, 2]).padding([1, 1]), &x)?,
             false => {
                 x.pad_with_zeros(2, 1, 1)?.pad_with_zeros(3, 1, 1)?.max_pool2d_with_stride(3, 2)?
             }
@@ -124,7 +124,7 @@ fn resnet50(gpu: &Device) -> anyhow::Result<()> {
                 .try_fold(x, |t, layer| layer.forward(ours, &t, None, Activation::Relu))?;
             x = block[2].forward(ours, &t, Some(&residual), Activation::Relu)?;
         }
-        if ours { ops::pool::<f16>(Pooling::average([7, 7]), &x) } else { x.avg_pool2d(7) }?
+        if ours { layers::pool::<f16>(Pooling::average([7, 7]), &x) } else { x.avg_pool2d(7) }?
             .flatten_from(1)?
             .matmul(&head)
     })
